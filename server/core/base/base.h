@@ -1,0 +1,156 @@
+/*
+ * base.h - errors, byte strings and lists, shared by every layer of the core.
+ */
+#ifndef TP_BASE_H
+#define TP_BASE_H
+
+#include <assert.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "tp.h"
+
+#define TP_PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
+#define TP_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define TP_CONTAINER(pointer, type, member)                                                        \
+    ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+/* Fill *err, if it is not NULL.  Control characters and bad UTF-8 in the message become '?'. */
+void tp_error_set(tp_error *err, tp_status code, const char *format, ...) TP_PRINTF(3, 4);
+
+/* The same, yielding code.  A macro, so that analysers see which value comes back. */
+#define tp_fail(err, code, ...) (tp_error_set((err), (code), __VA_ARGS__), (code))
+#define tp_fail_memory(err) tp_fail(err, TP_LIMIT, "out of memory")
+
+/* Append the text of an errno value, and choose TP_NOSPACE, TP_LIMIT or TP_IO by it. */
+void tp_error_set_errno(tp_error *err, int number, const char *format, ...) TP_PRINTF(3, 4);
+tp_status tp_errno_status(int number) __attribute__((const));
+#define tp_fail_errno(err, number, ...)                                                            \
+    (tp_error_set_errno((err), (number), __VA_ARGS__), tp_failure(tp_errno_status(number)))
+
+/* Marks a status that is known not to be TP_OK. */
+static inline tp_status
+tp_failure(tp_status code)
+{
+    return code == TP_OK ? TP_IO : code;
+}
+
+/* Copy a stored error to *err, if that is not NULL, and return its code. */
+static inline tp_status
+tp_fail_as(tp_error *err, const tp_error *cause)
+{
+    if (err != NULL)
+        *err = *cause;
+    return tp_failure(cause->code);
+}
+
+/* Where a manager tells of events.  All zeros tells nobody. */
+typedef struct tp_reporter {
+    void (*report)(void *context, tp_level level, const char *message);
+    void *context;
+} tp_reporter;
+
+void tp_report(const tp_reporter *reporter, tp_level level, const char *format, ...)
+    TP_PRINTF(3, 4);
+
+/* Write bytes for people, with \xNN escapes, and "..." if cut.  Returns text. */
+const char *tp_escape(tp_bytes bytes, char *text, size_t text_size);
+
+/* The length of the longest prefix that is valid UTF-8. */
+size_t tp_utf8_span(tp_bytes bytes);
+
+static inline tp_bytes
+tp_bytes_of(const void *data, size_t size)
+{
+    return (tp_bytes){data, size};
+}
+
+static inline tp_bytes
+tp_bytes_text(const char *text)
+{
+    return (tp_bytes){text, strlen(text)};
+}
+
+/* What follows the first count bytes. */
+static inline tp_bytes
+tp_bytes_after(tp_bytes bytes, size_t count)
+{
+    return count == 0 ? bytes : (tp_bytes){(const uint8_t *)bytes.data + count, bytes.size - count};
+}
+
+/* Copy bytes, whose data may be NULL when empty.  Returns the end of the copy. */
+static inline uint8_t *
+tp_bytes_copy(void *to, tp_bytes bytes)
+{
+    if (bytes.size > 0)
+        memcpy(to, bytes.data, bytes.size);
+    return (uint8_t *)to + bytes.size;
+}
+
+/* memcmp order, with a prefix before its extensions. */
+static inline int
+tp_bytes_compare(tp_bytes a, tp_bytes b)
+{
+    size_t shared = a.size < b.size ? a.size : b.size;
+    int order = shared == 0 ? 0 : memcmp(a.data, b.data, shared);
+    return order != 0 ? order : (a.size > b.size) - (a.size < b.size);
+}
+
+static inline bool
+tp_bytes_equal(tp_bytes a, tp_bytes b)
+{
+    return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
+}
+
+static inline uint64_t
+tp_min(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline uint64_t
+tp_max(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+/* CRC32C, in hardware where there is some.  Pass an earlier result, or a seed, as crc. */
+uint32_t tp_crc32c(uint32_t crc, const void *data, size_t size);
+
+/* A circular list, linked through its members; the head is a tp_link too. */
+typedef struct tp_link {
+    struct tp_link *next, *prev;
+} tp_link;
+
+static inline void
+tp_list_init(tp_link *head)
+{
+    head->next = head->prev = head;
+}
+
+static inline bool
+tp_list_empty(const tp_link *head)
+{
+    return head->next == head;
+}
+
+/* Link before at: at the list's end when at is its head. */
+static inline void
+tp_list_insert(tp_link *at, tp_link *link)
+{
+    link->next = at;
+    link->prev = at->prev;
+    at->prev->next = link;
+    at->prev = link;
+}
+
+/* Leaves link an empty list, so that removing it again is harmless. */
+static inline void
+tp_list_remove(tp_link *link)
+{
+    link->prev->next = link->next;
+    link->next->prev = link->prev;
+    tp_list_init(link);
+}
+
+#endif
