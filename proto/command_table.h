@@ -1,0 +1,140 @@
+/*
+ * command_table.h - the one table of commands.
+ *
+ * Dispatch, argument counts, rights, COMMAND DOCS and the reference page all come from it.
+ */
+#ifndef TP_PROTO_COMMAND_TABLE_H
+#define TP_PROTO_COMMAND_TABLE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Stored in users' records, so the numbers never change.  Admin includes the others. */
+#define TP_RIGHT_READ 1U
+#define TP_RIGHT_WRITE 2U
+#define TP_RIGHT_RAW 4U
+#define TP_RIGHT_ADMIN 8U
+#define TP_RIGHTS_ALL 15U
+
+/* Read a list such as "read,write".  False if a word is no right. */
+bool tp_wire_rights_parse(const char *data, size_t size, unsigned *rights_out);
+
+#define TP_WIRE_RIGHTS_BYTES sizeof "read,write,raw,admin"
+void tp_wire_rights_format(unsigned rights, char text[TP_WIRE_RIGHTS_BYTES]);
+
+#define TP_CMD_IN_TXN 1U       /* Works in the transaction, or "-", of its first argument. */
+#define TP_CMD_ON_TABLE 2U     /* Its second argument names a table. */
+#define TP_CMD_BEFORE_LOGIN 4U /* Needs no login. */
+#define TP_CMD_NOT_IN_SCRIPT 8U
+#define TP_CMD_NOT_QUEUED 16U /* Runs at once after MULTI. */
+#define TP_CMD_ALONE 32U      /* Refused while the connection has a transaction open. */
+
+#define TP_CMD_ANY_ARGS UINT32_MAX
+
+typedef enum tp_wire_command_id {
+    TP_CMD_BEGIN,
+    TP_CMD_COMMIT,
+    TP_CMD_ABORT,
+    TP_CMD_OUTCOME,
+    TP_CMD_PREPARE,
+    TP_CMD_PREPARED,
+    TP_CMD_RESOLVE,
+    TP_CMD_MULTI,
+    TP_CMD_EXEC,
+    TP_CMD_DISCARD,
+
+    TP_CMD_CREATE,
+    TP_CMD_DROP,
+    TP_CMD_TABLES,
+    TP_CMD_DESCRIBE,
+    TP_CMD_COUNT,
+    TP_CMD_INDEX_CREATE,
+    TP_CMD_INDEX_DROP,
+    TP_CMD_VERSION,
+    TP_CMD_EXPECT,
+
+    TP_CMD_GET,
+    TP_CMD_MGET,
+    TP_CMD_PUT,
+    TP_CMD_INSERT,
+    TP_CMD_UPDATE,
+    TP_CMD_DEL,
+    TP_CMD_APPEND,
+    TP_CMD_INCR,
+    TP_CMD_SCAN,
+    TP_CMD_PUTAT,
+    TP_CMD_DELAT,
+
+    TP_CMD_PROC_DEFINE,
+    TP_CMD_PROC_DROP,
+    TP_CMD_PROC_LIST,
+    TP_CMD_CALL,
+    TP_CMD_EVAL,
+
+    TP_CMD_LOCK_ACQUIRE,
+    TP_CMD_LOCK_UPGRADE,
+    TP_CMD_LOCK_DOWNGRADE,
+    TP_CMD_LOCK_RELEASE,
+    TP_CMD_LOCK_RELEASEALL,
+    TP_CMD_LOCK_LIST,
+    TP_CMD_BUF_ALLOC,
+    TP_CMD_BUF_GET,
+    TP_CMD_BUF_WRITE,
+    TP_CMD_BUF_UNPIN,
+    TP_CMD_LOG_APPEND,
+    TP_CMD_LOG_FLUSH,
+    TP_CMD_LOG_READ,
+    TP_CMD_LOG_SCAN,
+
+    TP_CMD_CHECKPOINT,
+    TP_CMD_STATS,
+    TP_CMD_KILL,
+    TP_CMD_CACHE_RESIZE,
+    TP_CMD_CACHE_EMPTY,
+    TP_CMD_VERIFY,
+    TP_CMD_BACKUP_BEGIN,
+    TP_CMD_BACKUP_READ,
+    TP_CMD_BACKUP_END,
+    TP_CMD_USER_ADD,
+    TP_CMD_USER_SET,
+    TP_CMD_USER_DROP,
+    TP_CMD_USER_LIST,
+
+    TP_CMD_HELLO,
+    TP_CMD_AUTH,
+    TP_CMD_PING,
+    TP_CMD_ECHO,
+    TP_CMD_QUIT,
+    TP_CMD_INFO,
+    TP_CMD_CLIENT,
+    TP_CMD_COMMAND
+} tp_wire_command_id;
+
+#define TP_WIRE_COMMAND_COUNT (TP_CMD_COMMAND + 1)
+
+typedef struct tp_wire_command {
+    const char *name;
+    const char *usage; /* Keywords in upper case, [optional], one|other, repeated... */
+    uint32_t args_min; /* The name is not counted. */
+    uint32_t args_max;
+    unsigned right; /* One TP_RIGHT_, or 0 if any login will do. */
+    unsigned flags;
+    const char *group;
+    const char *summary;
+    const char *reply;
+} tp_wire_command;
+
+/* Indexed by tp_wire_command_id. */
+extern const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT];
+
+/* The command of this name, in either case, or NULL. */
+const tp_wire_command *tp_wire_command_find(const char *name, size_t size);
+
+static inline tp_wire_command_id
+tp_wire_command_id_of(const tp_wire_command *command)
+{
+    return (tp_wire_command_id)(command - tp_wire_commands);
+}
+
+#endif

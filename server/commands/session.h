@@ -1,0 +1,179 @@
+/*
+ * session.h - running clients' commands on a database.
+ *
+ * A service is a database with its hooks and its sessions; a session is one client.  A service
+ * takes no mutex: its sessions run on one thread, or on fibers of one thread.  Several services
+ * may share a tp_db, but a change to users reaches only the sessions of the one that made it.
+ *
+ * A session runs one call at a time.  On a fiber host every call needs a fiber, as libtp's do,
+ * except those marked "never waits", which may also be made while another call is waiting.
+ *
+ * The durability gate.  A transaction's last reply may be shown only when all that it wrote or saw
+ * is durable.  By default tp_session_execute() waits for that.  With `gated` it does not, and the
+ * caller holds each reply, and those after it, until tp_gate_level() reaches tp_session_gate().
+ */
+#ifndef TP_COMMANDS_SESSION_H
+#define TP_COMMANDS_SESSION_H
+
+#include "proto/command_table.h"
+#include "proto/resp.h"
+#include "tp.h"
+
+typedef struct tp_service tp_service;
+typedef struct tp_session tp_session;
+
+/* ---- Services ---- */
+
+/*
+ * Runs a stored procedure or a client's script.  argv[0] is the procedure's name or the script,
+ * and the rest are its arguments.  On success write the result, one value, to sink (without
+ * tp_sink_begin()).  On failure return tp_session_raise().  A deadlock may make it run again.
+ *
+ * While it runs, `session` is the script's `db`.  Give it commands with tp_session_execute() and a
+ * sink of your own.  They have the caller's rights and see none of the caller's transaction names:
+ * "-" means the transaction of the call itself, and TP.BEGIN without PARENT starts a child of it.
+ * A child left open, or an error that failed the call's transaction, fails the call.
+ */
+typedef tp_status tp_script_runner(void *context, tp_session *session, size_t argc,
+                                   const tp_resp_arg *argv, tp_sink *sink);
+
+typedef struct tp_script_hooks {
+    void *context;
+    tp_script_runner *call; /* TP.CALL; finds its source with tp_session_procedure(). */
+    tp_script_runner *eval; /* TP.EVAL */
+
+    /* Optional: TP.PROC.DEFINE is about to store argv: name, params, body.  Write nothing. */
+    tp_script_runner *check;
+} tp_script_hooks;
+
+typedef struct tp_counter {
+    const char *name; /* Lower case with underscores; must be a constant. */
+    uint64_t value;
+} tp_counter;
+
+#define TP_COUNTERS_MAX 32
+
+/* Each may be NULL.  `client` is the tp_session_options.client of the session concerned. */
+typedef struct tp_server_hooks {
+    void *context;
+
+    /* Run work(argument), which hashes a password, on another thread; return when it is done. */
+    void (*offload)(void *context, void (*work)(void *), void *argument);
+
+    /* Before a password is checked.  May wait; false refuses the attempt with LIMIT. */
+    bool (*login_begin)(void *context, void *client);
+    /* After it, and before the reply.  May wait.  `user` is quoted, and safe in a log. */
+    void (*login_end)(void *context, void *client, const char *user, bool accepted);
+
+    /* A user was changed or dropped, or the first was added, and this session lost its login. */
+    void (*logged_out)(void *context, void *client); /* Must not wait or close the session. */
+
+    /* Figures for TP.STATS and INFO.  Returns how many it wrote.  Must not wait. */
+    size_t (*counters)(void *context, tp_counter counters[TP_COUNTERS_MAX]);
+} tp_server_hooks;
+
+/* All zeros gives the defaults. */
+typedef struct tp_service_options {
+    bool gated;
+    uint32_t lock_timeout_ms; /* As in tp_options; bounds the reruns of a "-" command.  4,000 */
+    uint32_t idle_ms;         /* Inside a transaction or a backup.  60,000 */
+    tp_script_hooks scripts;  /* Without them TP.CALL and TP.EVAL get INVALID. */
+    tp_server_hooks server;
+} tp_service_options;
+
+/* db must outlive the service, and the service its sessions. */
+tp_status tp_service_open(tp_db *db, const tp_service_options *options, tp_service **service_out,
+                          tp_error *err);
+void tp_service_close(tp_service *service); /* Never waits. */
+
+bool tp_service_has_users(const tp_service *service); /* Never waits. */
+
+/* ---- Sessions ---- */
+
+typedef enum tp_trust {
+    TP_TRUST_NONE,     /* Must log in. */
+    TP_TRUST_LOOPBACK, /* Admin for as long as there are no users. */
+    TP_TRUST_OWNER     /* Admin: embedded, or the owner of the Unix socket. */
+} tp_trust;
+
+typedef struct tp_session_options {
+    tp_trust trust;
+    const char *address; /* For CLIENT LIST; copied; may be NULL. */
+    void *client;        /* Handed to the server's hooks. */
+} tp_session_options;
+
+/* NULL if memory ran out.  Never waits. */
+tp_session *tp_session_open(tp_service *service, const tp_session_options *options);
+
+/* Abort its transaction, end its backup and free it.  Never waits unless tp_session_holds(). */
+void tp_session_close(tp_session *session);
+
+/*
+ * Run a request of at least one word, and write exactly one whole reply, from tp_sink_begin() on.
+ * Returns the reply's error code.  argv must stay in place meanwhile.  If sink->failed is set
+ * afterwards, even the error could not be written: drop the client.
+ */
+tp_wire_code tp_session_execute(tp_session *session, size_t argc, const tp_resp_arg *argv,
+                                tp_sink *sink);
+
+/*
+ * Answer with an error a request that could not be run.  Like any error it fails the innermost
+ * transaction, or the MULTI.  sink may be NULL if the caller reports the error itself.
+ */
+void tp_session_refuse(tp_session *session, tp_wire_code code, const char *message, tp_sink *sink);
+
+/* Log in as the user whom a client certificate names.  TP_DENIED if there is none. */
+tp_status tp_session_login(tp_session *session, const char *user, tp_error *err);
+
+/* The client has been idle for tp_session_idle_ms(): roll back its transaction, end its backup. */
+void tp_session_expire(tp_session *session);
+
+/* None of the rest waits, but for tp_session_procedure(). */
+
+/* The highest gate of any reply so far; it never falls. */
+tp_lsn tp_session_gate(const tp_session *session);
+
+/* Fail the open or running transaction, ending any lock wait.  Its owner rolls it back. */
+void tp_session_interrupt(tp_session *session, tp_status code, const char *message);
+
+/* The client has gone: interrupt, and refuse all later commands.  Close it when none is running. */
+void tp_session_hang_up(tp_session *session);
+
+uint64_t tp_session_id(const tp_session *session); /* CLIENT ID, and `client` in TP.LOCK.LIST. */
+bool tp_session_logged_in(const tp_session *session);
+bool tp_session_has_quit(const tp_session *session); /* Send what is pending, then close. */
+bool tp_session_holds(const tp_session *session);    /* A transaction or a backup. */
+
+/* How long it may now stay idle before tp_session_expire(); 0 for ever. */
+uint32_t tp_session_idle_ms(const tp_session *session);
+
+/* Memory held for commands queued by MULTI, and a lower limit on it than a request's. */
+size_t tp_session_queued_bytes(const tp_session *session);
+void tp_session_limit_queue(tp_session *session, size_t bytes);
+
+/* The innermost open transaction, or NULL.  For tp_describe() and tp_txn_failure(). */
+tp_txn *tp_session_txn(const tp_session *session);
+
+/* ---- For script runners ---- */
+
+/* Whether the call's transaction did anything before the call, and so may hold locks. */
+bool tp_session_may_hold_locks(const tp_session *session);
+
+/* UTF-8.  It lasts until the next command on the session. */
+typedef struct tp_procedure {
+    tp_bytes params;
+    tp_bytes body;
+    tp_bytes source; /* Covers both: compare it to see whether a compiled copy is current. */
+} tp_procedure;
+
+/* Read a procedure in the call's transaction.  An error is already raised: just return it. */
+tp_status tp_session_procedure(tp_session *session, tp_resp_arg name, tp_procedure *procedure_out);
+
+/*
+ * Set the error of the running call and return code.  The message is copied, up to the limit; the
+ * wire turns its control characters into spaces.
+ */
+#define TP_SESSION_MESSAGE_BYTES_MAX ((size_t)32 << 10)
+tp_status tp_session_raise(tp_session *session, tp_status code, const char *message, size_t size);
+
+#endif
