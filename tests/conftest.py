@@ -1,0 +1,59 @@
+"""Fixtures for every test.  harness/ has the classes behind them."""
+
+import itertools
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import PLACES, Authority, Client, Server, Tcl  # noqa: E402
+
+
+@pytest.fixture
+def scratch() -> Iterator[Path]:
+    """Like tmp_path, but short enough to hold a Unix socket."""
+    with tempfile.TemporaryDirectory(prefix="tp-") as directory:
+        yield Path(directory)
+
+
+@pytest.fixture
+def start_server(scratch: Path) -> Iterator[Callable[..., Server]]:
+    """start_server(*flags, dir=None, listen=None, env=None, preexec_fn=None) -> Server"""
+    numbers = itertools.count(1)
+    with ExitStack() as cleanup:
+
+        def start(*flags: object, dir: Path | None = None, **options: Any) -> Server:
+            server = Server(dir or scratch / f"db{next(numbers)}", *flags, **options)
+            cleanup.callback(server.close)
+            return server.start()
+
+        yield start
+
+
+@pytest.fixture
+def server(start_server: Callable[..., Server]) -> Server:
+    return start_server()
+
+
+@pytest.fixture
+def client(server: Server) -> Client:
+    return server.connect()
+
+
+@pytest.fixture(params=PLACES)
+def tcl(request: pytest.FixtureRequest, scratch: Path) -> Tcl:
+    """Runs the test in each place.  To choose: parametrize("tcl", [...], indirect=True)."""
+    if request.param == "embedded":
+        return Tcl("embedded", f"file:{scratch}/embedded")
+    server = request.getfixturevalue("server")
+    return Tcl(request.param, server.tcp_url if request.param == "tcp" else server.unix_url, server)
+
+
+@pytest.fixture(scope="session")
+def authority(tmp_path_factory: pytest.TempPathFactory) -> Authority:
+    return Authority(tmp_path_factory.mktemp("authority"))
