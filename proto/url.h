@@ -1,0 +1,38 @@
+/*
+ * url.h - the URLs that name a database or a listener.
+ *
+ *   file:DIR   unix:PATH   tp://HOST[:PORT]   tps://HOST[:PORT]
+ *
+ * A path is taken as it stands, with no percent escapes; file:///DIR and unix:///PATH work too.
+ * An IPv6 address goes in brackets.
+ */
+#ifndef TP_PROTO_URL_H
+#define TP_PROTO_URL_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define TP_URL_PORT_DEFAULT 7492
+#define TP_URL_HOST_BYTES 256
+
+typedef enum tp_url_scheme {
+    TP_URL_FILE,
+    TP_URL_UNIX,
+    TP_URL_TCP,
+    TP_URL_TLS
+} tp_url_scheme;
+
+typedef struct tp_url {
+    tp_url_scheme scheme;
+    const char *path;             /* file: and unix:; points into the text that was parsed. */
+    char host[TP_URL_HOST_BYTES]; /* Without brackets. */
+    uint16_t port;                /* 0 is allowed, for listeners. */
+} tp_url;
+
+/*
+ * Returns NULL, or else a constant phrase that says what is wrong.  Refused text with an '@' may
+ * hold a password: do not repeat it in a message.
+ */
+const char *tp_url_parse(const char *text, tp_url *url_out);
+
+#endif
