@@ -21,7 +21,7 @@
 bool tp_wire_rights_parse(const char *data, size_t size, unsigned *rights_out);
 
 #define TP_WIRE_RIGHTS_BYTES sizeof "read,write,raw,admin"
-void tp_wire_rights_format(unsigned rights, char text[TP_WIRE_RIGHTS_BYTES]);
+void tp_wire_rights_format(unsigned held, char text[TP_WIRE_RIGHTS_BYTES]);
 
 #define TP_CMD_IN_TXN 1U       /* Works in the transaction, or "-", of its first argument. */
 #define TP_CMD_ON_TABLE 2U     /* Its second argument names a table. */
