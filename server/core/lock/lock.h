@@ -10,6 +10,8 @@
  * 3. A span locks the keys between its bounds and the gaps between them, whether or not records
  *    exist there.  It conflicts with a TP_LOCK_X lock on any TP_LOCK_KEY object of its space that
  *    lies inside it, never with a TP_LOCK_S one.  So writers of different keys never meet.
+ * 4. Waiting spans and writers of the keys in them are served in order of arrival, except where
+ *    that order would close a cycle: then the later one goes first, and nobody is aborted.
  */
 #ifndef TP_LOCK_H
 #define TP_LOCK_H

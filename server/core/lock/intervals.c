@@ -1,0 +1,195 @@
+/*
+ * intervals.c - a treap ordered by space, start and serial.
+ *
+ * Priorities are hashes of serials, so a tree's shape never depends on addresses, and its depth,
+ * which bounds the recursion here, is logarithmic whatever keys the clients choose.
+ */
+#include "lock/intervals.h"
+
+#include "lock/chains.h"
+
+static int
+compare_starts(const tp_interval *a, const tp_interval *b)
+{
+    if (a->space != b->space)
+        return a->space < b->space ? -1 : 1;
+    return tp_bytes_compare(a->low, b->low);
+}
+
+static int
+compare_ends(const tp_interval *a, const tp_interval *b)
+{
+    if (a->space != b->space)
+        return a->space < b->space ? -1 : 1;
+    bool bounded = a->end != TP_END_NEVER && b->end != TP_END_NEVER;
+    int order = bounded ? tp_bytes_compare(a->high, b->high) : 0;
+    return order != 0 ? order : (int)a->end - (int)b->end;
+}
+
+/* Negative if a starts before b has ended, 0 if it starts just where b ends. */
+static int
+compare_start_to_end(const tp_interval *a, const tp_interval *b)
+{
+    if (a->space != b->space)
+        return a->space < b->space ? -1 : 1;
+    if (b->end == TP_END_NEVER)
+        return -1;
+    int order = tp_bytes_compare(a->low, b->high);
+    return order == 0 && b->end == TP_END_AT ? -1 : order;
+}
+
+static bool
+precedes(const tp_interval_node *a, const tp_interval_node *b)
+{
+    int order = compare_starts(&a->keys, &b->keys);
+    return order != 0 ? order < 0 : a->serial < b->serial;
+}
+
+static bool
+outranks(const tp_interval_node *a, const tp_interval_node *b)
+{
+    return tp_hash_mix(a->serial) > tp_hash_mix(b->serial);
+}
+
+static void
+absorb(tp_interval_node *node, const tp_interval_node *child)
+{
+    if (child == NULL)
+        return;
+    if (compare_ends(child->furthest, node->furthest) > 0)
+        node->furthest = child->furthest;
+    if (child->sole != node->sole)
+        node->sole = NULL;
+    node->first_serial = tp_min(node->first_serial, child->first_serial);
+}
+
+static tp_interval_node *
+summarize(tp_interval_node *node)
+{
+    node->furthest = &node->keys;
+    node->sole = node->locker;
+    node->first_serial = node->serial;
+    absorb(node, node->left);
+    absorb(node, node->right);
+    return node;
+}
+
+/* Part a tree into the nodes before pivot and those after it. */
+static void
+split(tp_interval_node *tree, const tp_interval_node *pivot, tp_interval_node **before_out,
+      tp_interval_node **after_out)
+{
+    if (tree == NULL) {
+        *before_out = *after_out = NULL;
+    } else if (precedes(tree, pivot)) {
+        split(tree->right, pivot, &tree->right, after_out);
+        *before_out = summarize(tree);
+    } else {
+        split(tree->left, pivot, before_out, &tree->left);
+        *after_out = summarize(tree);
+    }
+}
+
+static tp_interval_node *
+join(tp_interval_node *before, tp_interval_node *after)
+{
+    if (before == NULL || after == NULL)
+        return before != NULL ? before : after;
+    if (outranks(before, after)) {
+        before->right = join(before->right, after);
+        return summarize(before);
+    }
+    after->left = join(before, after->left);
+    return summarize(after);
+}
+
+void
+tp_intervals_insert(tp_interval_node **tree, tp_interval_node *node)
+{
+    tp_interval_node *top = *tree;
+    if (top == NULL || outranks(node, top)) {
+        node->visited_in = node->exhausted_in = 0;
+        split(top, node, &node->left, &node->right);
+        *tree = summarize(node);
+        return;
+    }
+    tp_interval_node **side = precedes(node, top) ? &top->left : &top->right;
+    tp_intervals_insert(side, node);
+    absorb(top, *side);
+}
+
+void
+tp_intervals_remove(tp_interval_node **tree, tp_interval_node *node)
+{
+    tp_interval_node *top = *tree;
+    assert(top != NULL);
+    if (top == node) {
+        *tree = join(node->left, node->right);
+        return;
+    }
+    tp_intervals_remove(precedes(node, top) ? &top->left : &top->right, node);
+    summarize(top);
+}
+
+bool
+tp_intervals_cover(const tp_interval_node *tree, const tp_interval *keys)
+{
+    while (tree != NULL) {
+        if (compare_starts(&tree->keys, keys) > 0) {
+            tree = tree->left;
+            continue;
+        }
+        if (compare_ends(&tree->keys, keys) >= 0 ||
+            (tree->left != NULL && compare_ends(tree->left->furthest, keys) >= 0))
+            return true;
+        tree = tree->right;
+    }
+    return false;
+}
+
+static bool
+exhausted(const tp_interval_node *tree, uint64_t sweep)
+{
+    return tree == NULL || (sweep != 0 && tree->exhausted_in == sweep);
+}
+
+bool
+tp_intervals_each(tp_interval_node *tree, const tp_interval_query *query)
+{
+    if (exhausted(tree, query->sweep) || tree->sole == query->except ||
+        tree->first_serial >= query->before ||
+        compare_start_to_end(query->keys, tree->furthest) >= 0)
+        return true;
+
+    if (compare_start_to_end(&tree->keys, query->keys) < 0) {
+        if (!tp_intervals_each(tree->right, query))
+            return false;
+        if (tree->locker != query->except && tree->serial < query->before &&
+            compare_start_to_end(query->keys, &tree->keys) < 0) {
+            tree->visited_in = query->sweep;
+            if (!query->visit(query->context, tree->locker))
+                return false;
+        }
+    }
+    if (!tp_intervals_each(tree->left, query))
+        return false;
+
+    if (tree->visited_in == query->sweep && exhausted(tree->left, query->sweep) &&
+        exhausted(tree->right, query->sweep))
+        tree->exhausted_in = query->sweep;
+    return true;
+}
+
+bool
+tp_interval_merge(tp_interval *keys, const tp_interval *other)
+{
+    if (compare_start_to_end(keys, other) > 0 || compare_start_to_end(other, keys) > 0)
+        return false;
+    if (compare_starts(other, keys) < 0)
+        keys->low = other->low;
+    if (compare_ends(other, keys) > 0) {
+        keys->high = other->high;
+        keys->end = other->end;
+    }
+    return true;
+}

@@ -1,0 +1,372 @@
+/*
+ * lock.c - lockers, and the calls that take and release locks.  The design is in state.h.
+ */
+#include "lock/state.h"
+#include "os/os.h"
+
+#define SLOW_WAIT_US UINT64_C(1000000)
+
+tp_status
+tp_locks_open(tp_process *process, tp_locks **locks_out, tp_error *err)
+{
+    uint64_t seed;
+    int number = tp_os_random(&seed, sizeof seed);
+    if (number != 0)
+        return tp_fail_errno(err, number, "could not draw a seed for the lock table");
+
+    tp_locks *locks = tp_os_alloc_zeroed(sizeof *locks);
+    if (locks == NULL)
+        return tp_fail_memory(err);
+    locks->process = process;
+    locks->seed = seed;
+    tp_list_init(&locks->lockers);
+    tp_list_init(&locks->waiters);
+    tp_list_init(&locks->unindexed);
+    if (!tp_chains_open(&locks->objects) || !tp_chains_open(&locks->sharers)) {
+        tp_locks_close(locks);
+        return tp_fail_memory(err);
+    }
+    *locks_out = locks;
+    return TP_OK;
+}
+
+void
+tp_locks_close(tp_locks *locks)
+{
+    if (locks == NULL)
+        return;
+    assert(tp_list_empty(&locks->lockers));
+    tp_chains_close(&locks->objects);
+    tp_chains_close(&locks->sharers);
+    tp_lock_pool_empty(&locks->spare_lockers);
+    tp_lock_pool_empty(&locks->spare_objects);
+    tp_lock_pool_empty(&locks->spare_requests);
+    tp_lock_pool_empty(&locks->spare_queues);
+    tp_lock_pool_empty(&locks->spare_spans);
+    tp_os_free(locks);
+}
+
+tp_status
+tp_locker_open(tp_locks *locks, uint64_t id, void *owner, tp_locker **locker_out, tp_error *err)
+{
+    tp_locker *locker = tp_lock_pool_take(&locks->spare_lockers, sizeof *locker);
+    if (locker == NULL)
+        return tp_fail_memory(err);
+
+    memset(locker, 0, offsetof(tp_locker, ask)); /* Each ask fills in what it uses. */
+    locker->locks = locks;
+    locker->id = id;
+    locker->owner = owner;
+    tp_list_init(&locker->requests);
+    tp_list_init(&locker->spans);
+    tp_list_init(&locker->watchers);
+    tp_list_insert(&locks->lockers, &locker->link);
+    *locker_out = locker;
+    return TP_OK;
+}
+
+void
+tp_locker_close(tp_locker *locker)
+{
+    if (locker == NULL)
+        return;
+    assert(!locker->waiting);
+    while (!tp_list_empty(&locker->spans))
+        tp_lock_span_release(TP_CONTAINER(locker->spans.next, lock_span, by_locker));
+    while (!tp_list_empty(&locker->requests))
+        tp_lock_request_lower(TP_CONTAINER(locker->requests.prev, lock_request, by_locker),
+                              TP_LOCK_NONE, TP_LOCK_NONE);
+    tp_lock_serve_watchers(locker);
+    tp_list_remove(&locker->link);
+    tp_lock_pool_give(&locker->locks->spare_lockers, locker);
+}
+
+/* ---- Waiting ---- */
+
+/* Sleep until the wait has been ended by another, or until the deadline. */
+static void
+sleep_until(tp_locker *locker, uint64_t deadline_us, tp_lock_wait *wait)
+{
+    while (locker->waiting && tp_os_now_us() < deadline_us) {
+        locker->ask.sleeper = tp_process_self(locker->locks->process);
+        wait->waited = true;
+        tp_process_sleep(locker->locks->process, deadline_us);
+        locker->ask.sleeper = NULL;
+    }
+}
+
+static void
+wait_in_line(tp_locker *locker, tp_lock_wait *wait)
+{
+    uint64_t since_us = locker->ask.since_us;
+    uint64_t deadline_us = wait->timeout_ms < (TP_NEVER - since_us) / 1000
+                               ? since_us + wait->timeout_ms * 1000
+                               : TP_NEVER;
+    locker->locks->waits++;
+    if (deadline_us - since_us > SLOW_WAIT_US) {
+        sleep_until(locker, since_us + SLOW_WAIT_US, wait);
+        char text[LOCK_WAIT_TEXT_BYTES];
+        if (locker->waiting)
+            tp_report(tp_process_reporter(locker->locks->process), TP_LEVEL_WARNING,
+                      "slow lock wait: transaction %" PRIu64 " has waited over a second for %s",
+                      locker->id, tp_lock_describe_wait(locker, text));
+    }
+    sleep_until(locker, deadline_us, wait);
+}
+
+static tp_status
+time_out(tp_locker *locker, uint64_t timeout_ms, tp_error *err)
+{
+    char text[LOCK_WAIT_TEXT_BYTES] = "";
+    if (err != NULL)
+        tp_lock_describe_wait(locker, text);
+    tp_lock_ask_refuse(locker, TP_TIMEOUT);
+    if (timeout_ms == 0)
+        return tp_fail(err, TP_TIMEOUT, "transaction %" PRIu64 " would have to wait for %s",
+                       locker->id, text);
+    locker->locks->timeouts++;
+    return tp_fail(err, TP_TIMEOUT, "transaction %" PRIu64 " waited %" PRIu64 " ms for %s",
+                   locker->id, timeout_ms, text);
+}
+
+/* See the locker's ask through to its end. */
+static tp_status
+pursue(tp_locker *locker, tp_lock_wait *wait, tp_error *err)
+{
+    if (!tp_lock_ask_submit(locker))
+        return tp_fail_memory(err);
+    if (!locker->waiting)
+        return TP_OK;
+
+    bool staying = wait->timeout_ms > 0 && !locker->cancelled;
+    locker->ask.since_us = tp_os_now_us();
+    tp_lock_break_cycles(locker, staying);
+    if (locker->waiting && staying)
+        wait_in_line(locker, wait);
+    if (locker->waiting && locker->cancelled)
+        tp_lock_ask_refuse(locker, TP_ABORTED);
+    if (locker->waiting)
+        return time_out(locker, wait->timeout_ms, err);
+
+    if (locker->ask.result == TP_DEADLOCK)
+        return tp_fail(err, TP_DEADLOCK,
+                       "transaction %" PRIu64 " was aborted to break a deadlock with %" PRIu64
+                       "; run it again",
+                       locker->id, locker->ask.rival);
+    if (locker->ask.result == TP_ABORTED)
+        return tp_fail(err, TP_ABORTED, "transaction %" PRIu64 " was stopped in a lock wait",
+                       locker->id);
+    return TP_OK;
+}
+
+void
+tp_locker_cancel(tp_locker *locker)
+{
+    locker->cancelled = true;
+    if (locker->waiting)
+        tp_lock_ask_refuse(locker, TP_ABORTED);
+}
+
+/* ---- Taking ---- */
+
+static uint64_t
+object_hash(const tp_locks *locks, const tp_lock_object *name)
+{
+    uint64_t place = (uint64_t)name->kind << 32 | name->space;
+    return tp_hash_bytes(locks->seed * (2 * place + 1), name->name);
+}
+
+static lock_object *
+find_object(const tp_locks *locks, const tp_lock_object *name, uint64_t hash)
+{
+    for (tp_chained *at = tp_chains_first(&locks->objects, hash); at != NULL; at = at->next) {
+        lock_object *object = TP_CONTAINER(at, lock_object, chained);
+        if (at->hash == hash && object->kind == name->kind && object->space == name->space &&
+            tp_bytes_equal(tp_bytes_of(object->name, object->name_size), name->name))
+            return object;
+    }
+    return NULL;
+}
+
+static lock_request *
+find_request(const tp_locker *locker, const tp_lock_object *name)
+{
+    const lock_object *object = find_object(locker->locks, name, object_hash(locker->locks, name));
+    return object == NULL ? NULL : tp_lock_request_find(object, locker);
+}
+
+/* The locker's request on an object; a new one holds nothing yet.  NULL if there is no memory. */
+static lock_request *
+request_for(tp_locker *locker, const tp_lock_object *name)
+{
+    tp_locks *locks = locker->locks;
+    uint64_t hash = object_hash(locks, name);
+    lock_object *object = find_object(locks, name, hash);
+    lock_request *request = object == NULL ? NULL : tp_lock_request_find(object, locker);
+    if (request != NULL)
+        return request;
+
+    if (object == NULL)
+        object = tp_lock_object_make(locks, name, hash);
+    if (object == NULL)
+        return NULL;
+    request = tp_lock_pool_take(&locks->spare_requests, sizeof *request);
+    if (request == NULL) {
+        tp_lock_object_settle(locks, object);
+        return NULL;
+    }
+    request->object = object;
+    request->locker = locker;
+    request->mode = request->holds[TP_HOLD_TO_END] = request->holds[TP_HOLD_BY_HAND] = TP_LOCK_NONE;
+    return request;
+}
+
+static bool
+holds_span_over(const tp_locker *locker, const tp_interval *keys, lock_claim claim)
+{
+    return tp_intervals_cover(locker->own_spans[CLAIM_UPDATE], keys) ||
+           (claim == CLAIM_READ && tp_intervals_cover(locker->own_spans[CLAIM_READ], keys));
+}
+
+static bool
+any_spans(const tp_locks *locks)
+{
+    return locks->held[CLAIM_READ] != NULL || locks->held[CLAIM_UPDATE] != NULL ||
+           locks->awaited[CLAIM_READ] != NULL || locks->awaited[CLAIM_UPDATE] != NULL;
+}
+
+static tp_status
+fail_long_name(size_t size, tp_error *err)
+{
+    return tp_fail(err, TP_LIMIT, "cannot lock a name of %zu bytes: the limit is %d", size,
+                   TP_LOCK_NAME_BYTES_MAX);
+}
+
+tp_status
+tp_locker_lock(tp_locker *locker, const tp_lock_object *object, tp_lock_mode mode,
+               tp_lock_hold hold, tp_lock_wait *wait, tp_error *err)
+{
+    assert(mode != TP_LOCK_NONE && mode < LOCK_MODES && object->kind != TP_LOCK_SPAN);
+    if (object->name.size > TP_LOCK_NAME_BYTES_MAX)
+        return fail_long_name(object->name.size, err);
+    lock_request *request = request_for(locker, object);
+    if (request == NULL)
+        return tp_fail_memory(err);
+
+    bool held = request->mode != TP_LOCK_NONE;
+    tp_lock_mode hold_mode = held ? tp_lock_mode_join(request->holds[hold], mode) : mode;
+    tp_lock_mode total = held ? tp_lock_mode_join(request->mode, mode) : mode;
+    bool is_key = object->kind == TP_LOCK_KEY;
+    bool claims = is_key && total == TP_LOCK_X;
+    bool alone = request->object->holder_count == (held ? 1 : 0) && request->object->queue == NULL;
+    if (total == request->mode || (alone && !(claims && any_spans(locker->locks)))) {
+        tp_lock_request_raise(request, hold, hold_mode);
+        return TP_OK;
+    }
+
+    lock_ask *ask = &locker->ask;
+    ask->request = request;
+    ask->hold = hold;
+    ask->hold_mode = hold_mode;
+    ask->mode = total;
+    ask->claim = claims ? CLAIM_KEY : CLAIM_NONE;
+    ask->node.keys = lock_key_interval(request->object);
+    /* A span has read-locked the keys in it: their writers are waiting for this locker. */
+    ask->upgrade = held || (is_key && holds_span_over(locker, &ask->node.keys, CLAIM_READ));
+    return pursue(locker, wait, err);
+}
+
+tp_status
+tp_locker_lock_span(tp_locker *locker, uint32_t space, const tp_span *span, tp_lock_mode mode,
+                    tp_lock_wait *wait, tp_error *err)
+{
+    assert(mode == TP_LOCK_S || mode == TP_LOCK_U);
+    lock_claim claim = mode == TP_LOCK_U ? CLAIM_UPDATE : CLAIM_READ;
+    tp_interval keys = {.space = space, .end = TP_END_NEVER, .low = span->low};
+    if (!span->endless) {
+        if (tp_bytes_compare(span->low, span->high) >= 0)
+            return TP_OK;
+        keys.end = TP_END_BEFORE;
+        keys.high = span->high;
+    }
+    size_t longest = tp_max(keys.low.size, keys.high.size);
+    if (longest > TP_LOCK_NAME_BYTES_MAX)
+        return fail_long_name(longest, err);
+    if (holds_span_over(locker, &keys, claim))
+        return TP_OK;
+
+    lock_ask *ask = &locker->ask;
+    ask->extended = NULL;
+    tp_interval whole = keys;
+    if (!tp_list_empty(&locker->spans)) {
+        lock_span *last = TP_CONTAINER(locker->spans.prev, lock_span, by_locker);
+        if (last->claim == claim && tp_interval_merge(&whole, &last->node.keys))
+            ask->extended = last;
+    }
+    ask->span = tp_lock_span_make(locker, &whole, claim);
+    if (ask->span == NULL)
+        return tp_fail_memory(err);
+    ask->request = NULL;
+    ask->claim = claim;
+    ask->node.keys = keys; /* The caller's bounds outlast the wait. */
+    return pursue(locker, wait, err);
+}
+
+/* ---- Asking and releasing ---- */
+
+tp_lock_mode
+tp_locker_mode(const tp_locker *locker, const tp_lock_object *object, tp_lock_hold hold)
+{
+    const lock_request *request = find_request(locker, object);
+    return request == NULL ? TP_LOCK_NONE : request->holds[hold];
+}
+
+size_t
+tp_locker_count(const tp_locker *locker)
+{
+    return locker->count;
+}
+
+void
+tp_locker_weaken(tp_locker *locker, const tp_lock_object *object, tp_lock_mode mode)
+{
+    lock_request *request = find_request(locker, object);
+    if (request == NULL)
+        return;
+    tp_lock_mode by_hand = request->holds[TP_HOLD_BY_HAND];
+    if (tp_lock_mode_join(by_hand, mode) != by_hand)
+        return;
+    tp_lock_request_lower(request, request->holds[TP_HOLD_TO_END], mode);
+    if (object->kind == TP_LOCK_KEY)
+        tp_lock_serve_watchers(locker);
+}
+
+void
+tp_locker_release_by_hand(tp_locker *locker)
+{
+    for (tp_link *at = locker->requests.next, *next; at != &locker->requests; at = next) {
+        next = at->next;
+        lock_request *request = TP_CONTAINER(at, lock_request, by_locker);
+        if (request->holds[TP_HOLD_BY_HAND] != TP_LOCK_NONE)
+            tp_lock_request_lower(request, request->holds[TP_HOLD_TO_END], TP_LOCK_NONE);
+    }
+    tp_lock_serve_watchers(locker);
+}
+
+void
+tp_locker_release_space(tp_locker *locker, uint32_t space)
+{
+    for (tp_link *at = locker->spans.next, *next; at != &locker->spans; at = next) {
+        next = at->next;
+        lock_span *span = TP_CONTAINER(at, lock_span, by_locker);
+        if (span->node.keys.space == space)
+            tp_lock_span_release(span);
+    }
+    for (tp_link *at = locker->requests.next, *next; at != &locker->requests; at = next) {
+        next = at->next;
+        lock_request *request = TP_CONTAINER(at, lock_request, by_locker);
+        if (request->object->kind == TP_LOCK_KEY && request->object->space == space)
+            tp_lock_request_lower(request, TP_LOCK_NONE, TP_LOCK_NONE);
+    }
+    tp_lock_serve_watchers(locker);
+}

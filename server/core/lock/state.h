@@ -1,0 +1,238 @@
+/*
+ * state.h - what the files of the lock manager share.
+ *
+ *   lock.c      lockers, and the calls that take and release locks
+ *   grant.c     who holds what, who waits, and who goes next
+ *   deadlock.c  who waits for whom, and breaking the cycles
+ *   describe.c  locks as people see them
+ *   pool.c      memory
+ *
+ * Two mechanisms decide a request.  On one object, modes meet in the conflict matrix, and waiters
+ * are served strictly in order, after the upgrades.  Between objects, spans and write-locked keys
+ * are "claims" on intervals: a claim waits for those that are held, or were asked for earlier, and
+ * overlap it.  Only a write lock on a key passes through both.
+ *
+ * 1. A waiter that could be granted has been: whoever clears its way grants it, and wakes it.
+ * 2. So a wait allocates all that its grant will need before it begins.
+ * 3. Between calls the waits-for graph has no cycle, so a new one passes through the new waiter.
+ * 4. A waiter that only claims hold back watches one locker in its way, and is looked at again
+ *    when that one gives something up.  A release never searches for whom it might help.
+ */
+#ifndef TP_LOCK_STATE_H
+#define TP_LOCK_STATE_H
+
+#include "lock/chains.h"
+#include "lock/intervals.h"
+
+#define LOCK_MODES (TP_LOCK_X + 1) /* Those of objects. */
+#define LOCK_SHORT_NAME_BYTES 48   /* Objects with names up to this long are recycled. */
+
+typedef enum lock_claim {
+    CLAIM_KEY,
+    CLAIM_READ,
+    CLAIM_UPDATE,
+    CLAIM_NONE
+} lock_claim;
+#define LOCK_CLAIMS CLAIM_NONE
+
+/* Freed blocks of one size, kept so that the usual request allocates nothing. */
+typedef struct lock_pool {
+    struct lock_spare *first;
+    size_t count;
+} lock_pool;
+
+/* The waiters on one object; it exists only while there are some. */
+typedef struct lock_queue {
+    tp_link upgrades;
+    tp_link arrivals[LOCK_MODES]; /* The others by mode; their serials give the order overall. */
+    uint32_t wanted[LOCK_MODES];  /* How many of both sorts ask for each mode. */
+    size_t count;
+
+    /* What the deadlock search has already followed from here. */
+    uint64_t sweep;
+    unsigned swept_modes;
+    bool swept_upgrades;
+    const tp_link *unswept_writer;
+} lock_queue;
+
+typedef struct lock_object {
+    tp_chained chained;
+    tp_lock_kind kind;
+    uint32_t space;
+    uint32_t name_size;
+    uint32_t holder_count;
+    uint32_t held[LOCK_MODES]; /* How many holders have each mode. */
+    tp_link holders;
+    lock_queue *queue;
+    tp_link
+        unindexed; /* A write-locked key is in tp_locks.unindexed or else, by node, in a tree. */
+    tp_interval_node node;
+    uint8_t name[];
+} lock_object;
+
+/* One locker's hold on one object. */
+typedef struct lock_request {
+    tp_link by_object, by_locker;
+    lock_object *object;
+    tp_locker *locker;
+    tp_lock_mode mode;     /* The join of the next two; TP_LOCK_NONE until first granted. */
+    tp_lock_mode holds[2]; /* By tp_lock_hold. */
+    bool shared;           /* It found other holders, so it is in tp_locks.sharers. */
+    tp_chained chained;
+} lock_request;
+
+typedef struct lock_span {
+    tp_interval_node node;     /* Among everybody's spans, */
+    tp_interval_node own_node; /* and among its locker's. */
+    tp_link by_locker;
+    lock_claim claim;
+    size_t bounds_size;
+    uint8_t bounds[];
+} lock_span;
+
+/* What a locker is asking for: a mode on request's object, or else a span. */
+typedef struct lock_ask {
+    lock_request *request;
+    tp_lock_hold hold;
+    tp_lock_mode hold_mode;
+    tp_lock_mode mode; /* What the lock will then be. */
+    bool upgrade;
+    lock_span *span;
+    lock_span *extended; /* The span that it will replace, if any. */
+
+    lock_claim claim;
+    bool overtakes;        /* It does not wait for claims that are themselves waiting. */
+    tp_interval_node node; /* Its serial is the order of arrival, with or without a claim. */
+    tp_link in_queue, in_waiters, watching;
+    uint64_t since_us;
+    void *sleeper;
+    tp_status result;
+    uint64_t rival; /* For TP_DEADLOCK, the locker that it waited for. */
+} lock_ask;
+
+struct tp_locker {
+    tp_locks *locks;
+    uint64_t id;
+    void *owner;
+    tp_link link;
+    tp_link requests, spans;
+    tp_interval_node *own_spans[LOCK_CLAIMS];
+    size_t count;
+    tp_link watchers;
+    bool cancelled;
+    bool waiting;
+
+    /* The deadlock search: when it came here, from whom, and where it goes next. */
+    uint64_t sweep;
+    tp_locker *reached_from;
+    bool reached_by_courtesy;
+    tp_locker *next_reached;
+
+    lock_ask ask;
+};
+
+struct tp_locks {
+    tp_process *process;
+    uint64_t seed;
+    tp_chains objects;
+    tp_chains sharers; /* Requests by object and locker; a first holder is found without it. */
+    tp_link lockers, waiters;
+    size_t held_count, waiter_count;
+
+    tp_interval_node *held[LOCK_CLAIMS];
+    tp_interval_node *awaited[LOCK_CLAIMS];
+    tp_link unindexed; /* Write-locked keys enter held[CLAIM_KEY] only when a span looks there. */
+    uint64_t serial;
+    uint64_t sweep;
+
+    lock_pool spare_lockers, spare_objects, spare_requests, spare_queues, spare_spans;
+    tp_lock_namer *namer;
+    void *namer_context;
+    uint64_t waits, timeouts, deadlocks;
+};
+
+/* For each mode, a bit for every mode that it conflicts with. */
+extern const uint8_t tp_lock_conflicts[LOCK_MODES];
+extern const bool tp_lock_claim_conflicts[LOCK_CLAIMS][LOCK_CLAIMS];
+
+static inline tp_locker *
+lock_asker(const lock_ask *ask)
+{
+    return ask->node.locker;
+}
+
+static inline tp_interval
+lock_key_interval(const lock_object *object)
+{
+    tp_bytes key = {object->name, object->name_size};
+    return (tp_interval){object->space, TP_END_AT, key, key};
+}
+
+/* A bit for each mode that is counted, leaving out one count of own. */
+static inline unsigned
+lock_modes_counted(const uint32_t counts[LOCK_MODES], tp_lock_mode own)
+{
+    unsigned modes = 0;
+    for (unsigned mode = TP_LOCK_IS; mode < LOCK_MODES; mode++)
+        modes |= (unsigned)(counts[mode] > (mode == own)) << mode;
+    return modes;
+}
+
+/* ---- pool.c ---- */
+
+void *tp_lock_pool_take(lock_pool *pool, size_t size);
+void tp_lock_pool_give(lock_pool *pool, void *block);
+void tp_lock_pool_empty(lock_pool *pool);
+
+/* These give NULL when there is no memory.  An object lasts until tp_lock_object_settle(). */
+lock_object *tp_lock_object_make(tp_locks *locks, const tp_lock_object *name, uint64_t hash);
+lock_span *tp_lock_span_make(tp_locker *locker, const tp_interval *keys, lock_claim claim);
+void tp_lock_span_free(tp_locks *locks, lock_span *span);
+
+/* Free an object's queue if nobody waits, and the object if nobody holds it either. */
+void tp_lock_object_settle(tp_locks *locks, lock_object *object);
+
+/* ---- grant.c ---- */
+
+lock_request *tp_lock_request_find(const lock_object *object, const tp_locker *locker);
+
+/* Set one hold of a request, new or not.  The caller has checked that nothing conflicts. */
+void tp_lock_request_raise(lock_request *request, tp_lock_hold hold, tp_lock_mode mode);
+
+/* Lower both holds, freeing the request if nothing is left, and serve the object's queue. */
+void tp_lock_request_lower(lock_request *request, tp_lock_mode to_end, tp_lock_mode by_hand);
+
+void tp_lock_span_release(lock_span *span);
+
+/* Call after a locker has given up claims. */
+void tp_lock_serve_watchers(tp_locker *locker);
+
+/* Grant the locker's ask or make it a waiter.  Without memory for that, drop it and give false. */
+bool tp_lock_ask_submit(tp_locker *locker);
+
+/* End a wait without the lock. */
+void tp_lock_ask_refuse(tp_locker *locker, tp_status result);
+
+/* Let a waiter pass the claims that are waiting, which may grant it. */
+void tp_lock_ask_overtake(tp_locker *locker);
+
+/* Visit the lockers whose claims in trees, held or awaited, conflict with a claim. */
+bool tp_lock_claims_each(tp_interval_node *const trees[LOCK_CLAIMS], lock_claim claim,
+                         const tp_interval_query *query);
+
+/* ---- deadlock.c ---- */
+
+/* Visit those that a waiter waits for, some perhaps twice, until visit returns false. */
+void tp_lock_blockers_each(tp_locker *waiter, bool (*visit)(void *context, tp_locker *blocker),
+                           void *context);
+
+/* Break every cycle through a new waiter.  Unless it will stay, do so only where nobody loses. */
+void tp_lock_break_cycles(tp_locker *waiter, bool staying);
+
+/* ---- describe.c ---- */
+
+/* "a write lock on X, behind transaction N", of a waiter. */
+#define LOCK_WAIT_TEXT_BYTES 400
+const char *tp_lock_describe_wait(tp_locker *waiter, char text[LOCK_WAIT_TEXT_BYTES]);
+
+#endif
