@@ -210,8 +210,9 @@ begin_call(const tp_client *client, tp_client_reply **reply_out, tp_client_error
     if (reply_out)
         *reply_out = NULL;
     if (client->pipeline.counts.received < client->pipeline.counts.queued)
-        return tpc_fail(err, TP_CLIENT_INVALID, TP_WIRE_INVALID,
-                        "cannot make a call while requests are pending; receive their replies first");
+        return tpc_fail(
+            err, TP_CLIENT_INVALID, TP_WIRE_INVALID,
+            "cannot make a call while requests are pending; receive their replies first");
     return TP_CLIENT_OK;
 }
 
@@ -294,7 +295,8 @@ read_address(tp_client *client, tp_client_error *err)
     if (problem)
         return tpc_fail_url(err, client->url, problem);
     if (client->address.scheme == TP_URL_FILE)
-        return tpc_fail_url(err, client->url, "libtpclient needs a server; libtp opens directories");
+        return tpc_fail_url(err, client->url,
+                            "libtpclient needs a server; libtp opens directories");
 
     /* Whoever names these expects encryption, and must not send a password without it. */
     const tp_client_options *options = &client->options;
@@ -316,7 +318,8 @@ tp_client_connect(const char *url, const tp_client_options *options, tp_client *
     if (!client)
         return tpc_fail_memory(err);
     memcpy(client->url, url, url_bytes);
-    client->pipeline.channel = (tpc_channel){.fd = -1, .url = client->url, .cancel = options->cancel};
+    client->pipeline.channel =
+        (tpc_channel){.fd = -1, .url = client->url, .cancel = options->cancel};
     client->pipeline.timeout_ms = options->timeout_ms;
 
     tp_client_status rc = tpc_options_copy(options, &client->options, err);

@@ -57,5 +57,6 @@ tpc_fail_url(tp_client_error *err, const char *url, const char *problem)
 {
     if (strchr(url, '@')) /* It may hold a password. */
         return tpc_fail(err, TP_CLIENT_INVALID, TP_WIRE_INVALID, "bad URL: %s", problem);
-    return tpc_fail(err, TP_CLIENT_INVALID, TP_WIRE_INVALID, "bad URL \"%.200s\": %s", url, problem);
+    return tpc_fail(err, TP_CLIENT_INVALID, TP_WIRE_INVALID, "bad URL \"%.200s\": %s", url,
+                    problem);
 }

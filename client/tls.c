@@ -216,11 +216,12 @@ fail_verification(const tpc_tls *tls, long verdict, tp_client_error *err)
     switch (verdict) {
     case X509_V_ERR_HOSTNAME_MISMATCH:
     case X509_V_ERR_IP_ADDRESS_MISMATCH:
-        return tpc_fail(err, TP_CLIENT_UNSENT, TP_WIRE_DENIED,
-                        "the certificate of %s is not made out to %s \"%s\" (%s); connect by a name "
-                        "in its subjectAltName",
-                        tls->url, verdict == X509_V_ERR_HOSTNAME_MISMATCH ? "host name" : "address",
-                        tls->host, reason);
+        return tpc_fail(
+            err, TP_CLIENT_UNSENT, TP_WIRE_DENIED,
+            "the certificate of %s is not made out to %s \"%s\" (%s); connect by a name "
+            "in its subjectAltName",
+            tls->url, verdict == X509_V_ERR_HOSTNAME_MISMATCH ? "host name" : "address", tls->host,
+            reason);
     case X509_V_ERR_CERT_HAS_EXPIRED:
     case X509_V_ERR_CERT_NOT_YET_VALID:
     case X509_V_ERR_INVALID_PURPOSE:
