@@ -118,7 +118,8 @@ tp_value tp_value_fields(const tp_field *items, size_t count);
 /* "bytes", "text", "int", "double" or "fields". */
 const char *tp_type_name(tp_type type);
 
-/* Write a TP_INT or TP_DOUBLE as the shortest text that reads back the same.  Returns its length. */
+/* Write a TP_INT or TP_DOUBLE as the shortest text that reads back the same.  Returns its length.
+ */
 #define TP_NUMBER_TEXT_BYTES 32
 size_t tp_number_format(tp_value number, char text[TP_NUMBER_TEXT_BYTES]);
 
@@ -136,7 +137,12 @@ typedef enum tp_sync {
     TP_SYNC_OFF    /* Nothing is promised of the last second's commits. */
 } tp_sync;
 
-typedef enum tp_level { TP_LEVEL_ERROR, TP_LEVEL_WARNING, TP_LEVEL_INFO, TP_LEVEL_DEBUG } tp_level;
+typedef enum tp_level {
+    TP_LEVEL_ERROR,
+    TP_LEVEL_WARNING,
+    TP_LEVEL_INFO,
+    TP_LEVEL_DEBUG
+} tp_level;
 
 /*
  * A log record type of the caller's own; see tp_log_update().  Both functions change only the
@@ -182,7 +188,8 @@ typedef struct tp_options {
     const tp_record_type *record_types; /* Must outlive the database. */
     size_t record_type_count;
 
-    /* Told of recovery, checkpoints, deadlocks, slow lock waits and faults.  Must not call libtp. */
+    /* Told of recovery, checkpoints, deadlocks, slow lock waits and faults.  Must not call libtp.
+     */
     void (*report)(void *context, tp_level level, const char *message);
     void *report_context;
 
@@ -309,7 +316,11 @@ void tp_txn_fail(tp_txn *txn, tp_status code);
  */
 tp_status tp_kill(tp_db *db, uint64_t id, tp_error *err);
 
-typedef enum tp_fate { TP_FATE_ABORTED, TP_FATE_COMMITTED, TP_FATE_PREPARED } tp_fate;
+typedef enum tp_fate {
+    TP_FATE_ABORTED,
+    TP_FATE_COMMITTED,
+    TP_FATE_PREPARED
+} tp_fate;
 
 /* Settle a token.  A running holder is killed, and the token durably barred, before "aborted". */
 tp_status tp_outcome(tp_db *db, const char *token_owner, tp_bytes token, tp_fate *fate_out,
@@ -335,7 +346,11 @@ tp_status tp_resolve(tp_db *db, const char *gid, bool commit, tp_error *err);
 #define TP_TABLE_PROCEDURES "tp:procedures"
 #define TP_TABLE_USERS "tp:users"
 
-typedef enum tp_method { TP_BTREE, TP_RECNO, TP_RAW } tp_method;
+typedef enum tp_method {
+    TP_BTREE,
+    TP_RECNO,
+    TP_RAW
+} tp_method;
 
 typedef struct tp_column {
     const char *name;
@@ -345,10 +360,10 @@ typedef struct tp_column {
 /* All zeros is a B-tree from bytes to bytes. */
 typedef struct tp_schema {
     tp_method method;
-    tp_type key;             /* A recno table's is TP_INT, whether or not this says so. */
-    tp_type value;           /* TP_FIELDS if field_count > 0, whether or not this says so. */
-    uint32_t reclen;         /* Recno: the exact length of bytes, else the largest encoded size. */
-    bool duplicates;         /* B-tree: a key may have several records.  Such a table has no index. */
+    tp_type key;     /* A recno table's is TP_INT, whether or not this says so. */
+    tp_type value;   /* TP_FIELDS if field_count > 0, whether or not this says so. */
+    uint32_t reclen; /* Recno: the exact length of bytes, else the largest encoded size. */
+    bool duplicates; /* B-tree: a key may have several records.  Such a table has no index. */
     const tp_column *fields;
     size_t field_count;
 } tp_schema;
@@ -398,7 +413,8 @@ tp_status tp_table_version(tp_txn *txn, const char *table, char version_out[TP_T
 tp_status tp_get(tp_txn *txn, const char *table, tp_value key, unsigned flags, tp_value *value_out,
                  tp_error *err);
 
-/* Replace or add.  With duplicates, add after the key's others.  Past a recno's end, TP_NOTFOUND. */
+/* Replace or add.  With duplicates, add after the key's others.  Past a recno's end, TP_NOTFOUND.
+ */
 tp_status tp_put(tp_txn *txn, const char *table, tp_value key, tp_value value, tp_error *err);
 
 /* Like tp_put(), but TP_EXISTS if the key has a record. */
@@ -464,7 +480,10 @@ tp_status tp_delete_at(tp_txn *txn, const char *table, tp_bytes position, uint64
 
 /* ---- The toolkit: locks, pages and the log, for a storage structure of one's own ---- */
 
-typedef enum tp_access { TP_READ, TP_WRITE } tp_access;
+typedef enum tp_access {
+    TP_READ,
+    TP_WRITE
+} tp_access;
 
 /*
  * An object is "name:ANYTHING", "table:TABLE" or "page:TABLE:NUMBER".  Locking a page of a table
@@ -494,7 +513,8 @@ typedef struct tp_lock_info {
 typedef bool tp_lock_visitor(void *context, const tp_lock_info *lock);
 void tp_lock_list(tp_db *db, tp_lock_visitor *visit, void *context);
 
-/* Add a zeroed page, numbered from 1, to a raw table and write-lock it.  An abort leaves it zeroed. */
+/* Add a zeroed page, numbered from 1, to a raw table and write-lock it.  An abort leaves it zeroed.
+ */
 tp_status tp_buf_alloc(tp_txn *txn, const char *table, uint64_t *page_out, tp_error *err);
 
 /*

@@ -15,6 +15,12 @@
 #define TP_CONTAINER(pointer, type, member)                                                        \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
+/*
+ * Not an error, and never seen outside the core: the call had to wait, so what the caller had read
+ * may be stale.  It starts its attempt again.
+ */
+#define TP_AGAIN ((tp_status)(TP_IO + 1))
+
 /* Fill *err, if it is not NULL.  Control characters and bad UTF-8 in the message become '?'. */
 void tp_error_set(tp_error *err, tp_status code, const char *format, ...) TP_PRINTF(3, 4);
 

@@ -41,6 +41,7 @@ void tp_process_wake_all(tp_process *process, tp_waiters *waiters);
 /* Exclusive use of something across waits.  Taking it may wait. */
 typedef struct tp_turn {
     bool taken;
+    void *heir; /* The waiter that it has been handed to. */
     tp_waiters waiters;
 } tp_turn;
 
@@ -65,6 +66,24 @@ void tp_process_block(tp_process *process, tp_blocking kind, void (*call)(void *
 tp_status tp_process_spawn(tp_process *process, void (*task)(void *), void *argument,
                            tp_error *err);
 void tp_process_join(tp_process *process);
+
+/* A background task that works whenever it is wanted, and after each idle period.  Zero it first.
+ */
+typedef struct tp_chore {
+    tp_process *process;
+    void (*work)(void *);
+    void *argument;
+    uint64_t period_us;
+    bool running, wanted, ending;
+    tp_waiters idle, enders;
+} tp_chore;
+
+tp_status tp_chore_start(tp_chore *chore, tp_process *process, void (*work)(void *), void *argument,
+                         uint64_t period_us, tp_error *err);
+
+/* Both do nothing to a chore that is not running.  Ending waits for the work in hand. */
+void tp_chore_want(tp_chore *chore);
+void tp_chore_end(tp_chore *chore);
 
 /*
  * Stop for good, after a fault that leaves the disk's state unknown.  The first cause is kept and

@@ -1,0 +1,64 @@
+/*
+ * crc32c.c - the Castagnoli CRC: by the processor's instruction, else four bits at a time.
+ */
+#include "base/base.h"
+
+#if defined(__x86_64__)
+#include <nmmintrin.h>
+#define CRC_TARGET "sse4.2"
+#define CRC_AVAILABLE() __builtin_cpu_supports("sse4.2")
+#define CRC_WORD(crc, word) (uint32_t) _mm_crc32_u64(crc, word)
+#define CRC_BYTE(crc, byte) _mm_crc32_u8(crc, byte)
+#elif defined(__aarch64__) && defined(__AARCH64EL__) && !defined(__clang__)
+#include <arm_acle.h>
+#include <sys/auxv.h>
+#define CRC_TARGET "+crc"
+#define CRC_AVAILABLE() (getauxval(AT_HWCAP) & HWCAP_CRC32)
+#define CRC_WORD(crc, word) __crc32cd(crc, word)
+#define CRC_BYTE(crc, byte) __crc32cb(crc, byte)
+#endif
+
+#ifdef CRC_TARGET
+__attribute__((target(CRC_TARGET))) static uint32_t
+crc_in_hardware(uint32_t crc, const uint8_t *data, size_t size)
+{
+    for (; size >= sizeof(uint64_t); data += sizeof(uint64_t), size -= sizeof(uint64_t)) {
+        uint64_t word;
+        memcpy(&word, data, sizeof word);
+        crc = CRC_WORD(crc, word);
+    }
+    for (; size > 0; size--)
+        crc = CRC_BYTE(crc, *data++);
+    return crc;
+}
+#endif
+
+#define CRC_BIT(crc) (((crc) >> 1) ^ ((crc)&1 ? 0x82f63b78U : 0))
+#define CRC_NIBBLE(n) CRC_BIT(CRC_BIT(CRC_BIT(CRC_BIT(n##U))))
+
+static uint32_t
+crc_in_software(uint32_t crc, const uint8_t *data, size_t size)
+{
+    static const uint32_t nibbles[16] = {
+        CRC_NIBBLE(0),  CRC_NIBBLE(1),  CRC_NIBBLE(2),  CRC_NIBBLE(3),
+        CRC_NIBBLE(4),  CRC_NIBBLE(5),  CRC_NIBBLE(6),  CRC_NIBBLE(7),
+        CRC_NIBBLE(8),  CRC_NIBBLE(9),  CRC_NIBBLE(10), CRC_NIBBLE(11),
+        CRC_NIBBLE(12), CRC_NIBBLE(13), CRC_NIBBLE(14), CRC_NIBBLE(15),
+    };
+    for (size_t i = 0; i < size; i++) {
+        crc ^= data[i];
+        crc = (crc >> 4) ^ nibbles[crc & 15];
+        crc = (crc >> 4) ^ nibbles[crc & 15];
+    }
+    return crc;
+}
+
+uint32_t
+tp_crc32c(uint32_t crc, const void *data, size_t size)
+{
+#ifdef CRC_TARGET
+    if (CRC_AVAILABLE())
+        return ~crc_in_hardware(~crc, data, size);
+#endif
+    return ~crc_in_software(~crc, data, size);
+}

@@ -1,0 +1,417 @@
+/*
+ * log.c - appending to the log, and flushing it.
+ */
+#include "log/private.h"
+#include "os/os.h"
+
+enum {
+    KEEPER_PERIOD_US = 500000
+};
+
+/* ---- Appending ---- */
+
+uint8_t *
+tp_log_emit_trailer(uint8_t *at, size_t size)
+{
+    uint8_t forwards[TP_VARINT_BYTES_MAX];
+    for (const uint8_t *end = tp_emit_varint(forwards, size); end > forwards;)
+        *at++ = *--end;
+    return at;
+}
+
+static void
+push(tp_log *log, tp_bytes bytes)
+{
+    size_t at = log->end & (log->ring_bytes - 1);
+    size_t first = tp_min(bytes.size, log->ring_bytes - at);
+    memcpy(log->ring + at, bytes.data, first);
+    if (first < bytes.size)
+        tp_bytes_copy(log->ring, tp_bytes_after(bytes, first));
+    log->end += bytes.size;
+}
+
+static void
+push_frame(tp_log *log, size_t size_field, tp_bytes content)
+{
+    uint8_t head[CRC_BYTES + TP_VARINT_BYTES_MAX], trailer[TP_VARINT_BYTES_MAX];
+    size_t head_size = (size_t)(tp_emit_varint(head + CRC_BYTES, size_field) - head);
+    uint32_t crc = tp_crc32c(tp_log_seed(log, log->end), head + CRC_BYTES, head_size - CRC_BYTES);
+    tp_store32(head, tp_crc32c(crc, content.data, content.size));
+
+    push(log, tp_bytes_of(head, head_size));
+    push(log, content);
+    push(log, tp_bytes_between(trailer, tp_log_emit_trailer(trailer, head_size + content.size)));
+    assert(log->end - log->written <= log->ring_bytes);
+    assert(log->end + GUARD_BYTES <= tp_log_limit(log));
+}
+
+/* Each record leaves room for the mark that may follow it. */
+static size_t
+framed(size_t size)
+{
+    return size + TP_LOG_FRAME_BYTES_MAX + MARK_BYTES;
+}
+
+static bool
+ring_has_room(const tp_log *log, size_t size)
+{
+    return log->end + framed(size) - log->written <= log->ring_bytes;
+}
+
+static tp_lsn
+limit_needed(const tp_log *log, size_t size, uint64_t hold, tp_log_need need)
+{
+    uint64_t spared = need == TP_LOG_FORWARD      ? log->held_bytes + CHECKPOINT_MARGIN_BYTES
+                      : need == TP_LOG_CHECKPOINT ? log->held_bytes
+                                                  : 0;
+    return log->end + framed(size) + hold + spared + GUARD_BYTES;
+}
+
+bool
+tp_log_has_room(const tp_log *log, size_t size, uint64_t hold, tp_log_need need)
+{
+    return ring_has_room(log, size) && limit_needed(log, size, hold, need) <= tp_log_limit(log);
+}
+
+tp_status
+tp_log_make_room(tp_log *log, size_t size, uint64_t hold, tp_log_need need, tp_error *err)
+{
+    tp_status rc = TP_OK;
+    while (rc == TP_OK && !tp_log_has_room(log, size, hold, need)) {
+        if (ring_has_room(log, size))
+            rc = tp_log_segments_extend(log, limit_needed(log, size, hold, need), err);
+        else
+            rc = tp_log_write(log, log->end, err);
+    }
+    return rc;
+}
+
+void
+tp_log_hold(tp_log *log, uint64_t bytes)
+{
+    log->held_bytes += bytes;
+}
+
+void
+tp_log_release(tp_log *log, uint64_t bytes)
+{
+    assert(bytes <= log->held_bytes);
+    log->held_bytes -= bytes;
+}
+
+/* How far the keeper prepares segments: further for a log that has been busy. */
+static tp_lsn
+limit_wanted(const tp_log *log)
+{
+    return tp_log_committed(log) + tp_min(2 * log->segment_bytes, log->end - log->opened_at);
+}
+
+tp_lsn
+tp_log_add(tp_log *log, tp_bytes record)
+{
+    assert(record.size > 0 && record.size <= TP_LOG_RECORD_BYTES_MAX);
+    tp_lsn lsn = log->end;
+    push_frame(log, record.size, record);
+
+    /* Look now and then whether the keeper has work, so that a full disk does not keep it busy. */
+    uint64_t stride = log->ring_bytes / 8;
+    if ((lsn ^ log->end) >= stride)
+        tp_chore_want(&log->keeper);
+    return lsn;
+}
+
+/* ---- Flushing ---- */
+
+typedef struct flush {
+    tp_log *log;
+    tp_lsn write_from, sync_from, upto; /* Either part is empty if it starts at upto. */
+    const char *failed_action;
+    uint64_t failed_segment;
+    int failure;
+} flush;
+
+static int *
+segment_fd(tp_log *log, uint64_t segment)
+{
+    return &log->fds[segment % OPEN_SEGMENTS_MAX];
+}
+
+static bool
+failed(flush *job, const char *action, uint64_t segment, int failure)
+{
+    job->failed_action = action;
+    job->failed_segment = segment;
+    job->failure = failure;
+    return failure != 0;
+}
+
+/* Runs outside the monitor.  Appends only touch the ring beyond job->upto. */
+static void
+flush_blocking(void *argument)
+{
+    flush *job = argument;
+    tp_log *log = job->log;
+
+    for (tp_lsn at = job->write_from; at < job->upto;) {
+        uint64_t segment = at / log->segment_bytes, in_segment = at % log->segment_bytes;
+        size_t in_ring = at & (log->ring_bytes - 1);
+        size_t size = tp_min(job->upto - at,
+                             tp_min(log->segment_bytes - in_segment, log->ring_bytes - in_ring));
+        int *fd = segment_fd(log, segment);
+        if (*fd < 0) {
+            char name[TP_FILE_NAME_BYTES];
+            tp_file_name(name, TP_LOG_PREFIX, segment);
+            if (failed(job, "open", segment, tp_os_open(log->dir->fd, name, fd)))
+                return;
+        }
+        if (failed(job, "write", segment,
+                   tp_os_write(*fd, log->ring + in_ring, size, HEADER_BYTES + in_segment)))
+            return;
+        at += size;
+    }
+
+    for (tp_lsn at = job->sync_from; at < job->upto;) {
+        uint64_t segment = at / log->segment_bytes;
+        if (failed(job, "sync", segment, tp_os_sync(*segment_fd(log, segment))))
+            return;
+        at = (segment + 1) * log->segment_bytes;
+    }
+}
+
+static void
+add_mark(tp_log *log)
+{
+    if (log->marked == log->durable || log->end - log->durable > UINT32_MAX ||
+        log->end + MARK_BYTES - log->written > log->ring_bytes ||
+        log->end + MARK_BYTES + GUARD_BYTES > tp_log_limit(log))
+        return;
+    uint8_t distance[4];
+    tp_store32(distance, (uint32_t)(log->end - log->durable));
+    push_frame(log, 0, tp_bytes_of(distance, sizeof distance));
+    log->marked = log->durable;
+}
+
+static void
+note_durable(tp_log *log, tp_lsn durable)
+{
+    for (uint64_t segment = log->durable / log->segment_bytes;
+         segment < durable / log->segment_bytes; segment++) {
+        tp_os_close(*segment_fd(log, segment));
+        *segment_fd(log, segment) = -1;
+    }
+    log->durable = durable;
+    log->synced_at_us = tp_os_now_us();
+    log->flushes++;
+}
+
+/* Write all that is in the ring, sync all that is written, or both. */
+static void
+run_flush(tp_log *log, bool write, bool sync)
+{
+    if (write)
+        add_mark(log);
+    tp_lsn upto = write ? log->end : log->written;
+    flush job = {.log = log,
+                 .write_from = log->written,
+                 .sync_from = sync ? log->durable : upto,
+                 .upto = upto};
+
+    log->writing |= write;
+    log->syncing |= sync;
+    tp_process_block(log->dir->process, sync ? TP_BLOCKING_LOG_SYNC : TP_BLOCKING_LOG_WRITE,
+                     flush_blocking, &job);
+    log->writing &= !write;
+    log->syncing &= !sync;
+
+    if (job.failure != 0) {
+        char name[TP_FILE_NAME_BYTES];
+        tp_file_name(name, TP_LOG_PREFIX, job.failed_segment);
+        (void)tp_dir_fail_for_good(log->dir, job.failed_action, name, job.failure, NULL);
+    } else if (tp_process_stopped(log->dir->process, NULL) == TP_OK) {
+        if (write) {
+            log->written = upto;
+            log->writes++;
+        }
+        if (sync)
+            note_durable(log, upto);
+    }
+    tp_process_wake_all(log->dir->process, &log->flush_waiters);
+}
+
+static tp_status
+flush_until(tp_log *log, tp_lsn upto, bool sync, tp_error *err)
+{
+    assert(upto <= log->end);
+    while ((sync ? log->durable : log->written) < upto) {
+        tp_status rc = tp_process_stopped(log->dir->process, err);
+        if (rc != TP_OK)
+            return rc;
+
+        bool window_full = log->end + MARK_BYTES - log->durable > log->window_bytes;
+        bool will_write = log->written < upto && !window_full;
+        bool will_sync = sync || window_full;
+        if ((will_write && log->writing) || (will_sync && log->syncing) ||
+            (!will_write && log->written == log->durable))
+            tp_process_wait(log->dir->process, &log->flush_waiters, TP_NEVER);
+        else
+            run_flush(log, will_write, will_sync);
+    }
+    return TP_OK;
+}
+
+tp_status
+tp_log_write(tp_log *log, tp_lsn upto, tp_error *err)
+{
+    return flush_until(log, upto, false, err);
+}
+
+tp_status
+tp_log_sync(tp_log *log, tp_lsn upto, tp_error *err)
+{
+    return flush_until(log, upto, true, err);
+}
+
+/* Stays ahead of the writers.  If it fails they meet the same fault, and report it. */
+static void
+keep(void *argument)
+{
+    tp_log *log = argument;
+    if (log->end - log->written >= log->ring_bytes / 4)
+        (void)tp_log_write(log, log->end, NULL);
+
+    bool overdue = tp_os_now_us() - log->synced_at_us >= KEEPER_PERIOD_US;
+    if (overdue || log->end - log->durable >= log->window_bytes / 4) {
+        /* In two steps, so that commits that only write need not wait for the sync. */
+        tp_lsn upto = log->end;
+        if (tp_log_write(log, upto, NULL) == TP_OK)
+            (void)tp_log_sync(log, upto, NULL);
+    }
+    if (log->end > log->opened_at)
+        (void)tp_log_segments_extend(log, limit_wanted(log), NULL);
+}
+
+/* ---- Opening and closing ---- */
+
+static tp_log *
+log_new(tp_dir *dir, uint32_t segment_bytes)
+{
+    tp_log *log = tp_os_alloc_zeroed(sizeof *log);
+    if (log == NULL)
+        return NULL;
+
+    log->dir = dir;
+    log->segment_bytes = segment_bytes;
+    log->ring_bytes = segment_bytes >= (1 << 20) ? 2 << 20 : 128 << 10;
+    log->window_bytes = tp_max(4 * log->segment_bytes, 2 * log->ring_bytes);
+    for (size_t i = 0; i < OPEN_SEGMENTS_MAX; i++)
+        log->fds[i] = -1;
+    tp_waiters_init(&log->flush_waiters);
+    tp_turn_init(&log->segment_turn);
+    return log;
+}
+
+tp_status
+tp_log_create(tp_dir *dir, uint32_t segment_bytes, tp_log_anchor *anchor_out, tp_error *err)
+{
+    if (segment_bytes < TP_LOG_SEGMENT_BYTES_MIN || segment_bytes > TP_LOG_SEGMENT_BYTES_MAX)
+        return tp_fail(err, TP_LIMIT,
+                       "a log segment has from %" PRIu32 " to %" PRIu32 " bytes, not %" PRIu32,
+                       TP_LOG_SEGMENT_BYTES_MIN, TP_LOG_SEGMENT_BYTES_MAX, segment_bytes);
+    tp_log *log = log_new(dir, segment_bytes);
+    if (log == NULL)
+        return tp_fail_memory(err);
+
+    /* Starting with segment 1 leaves LSN 0 to mean none. */
+    log->end = segment_bytes;
+    tp_status rc = tp_log_segments_extend(log, tp_log_committed(log), err);
+    if (rc == TP_OK)
+        *anchor_out = (tp_log_anchor){segment_bytes, log->end, log->end, true};
+    tp_log_close(log);
+    return rc;
+}
+
+tp_status
+tp_log_open(tp_dir *dir, const tp_log_anchor *anchor, tp_log **log_out, tp_error *err)
+{
+    tp_log *log = log_new(dir, anchor->segment_bytes);
+    if (log == NULL)
+        return tp_fail_memory(err);
+    log->tail_unknown = !anchor->closed;
+
+    /* After a failed sync the system's cache can show bytes that never reached the disk. */
+    tp_status rc = anchor->closed ? TP_OK : tp_dir_settle(dir, TP_LOG_PREFIX, err);
+    if (rc == TP_OK)
+        rc = tp_log_segments_find(log, anchor->start, err);
+    if (rc == TP_OK)
+        rc = tp_log_find_end(log, anchor, err);
+    if (rc == TP_OK && (log->ring = tp_os_alloc(log->ring_bytes)) == NULL)
+        rc = tp_fail_memory(err);
+    if (rc != TP_OK) {
+        tp_log_close(log);
+        return rc;
+    }
+    log->oldest = tp_log_find_boundary(log, log->first_segment * log->segment_bytes, anchor->start);
+    *log_out = log;
+    return TP_OK;
+}
+
+tp_status
+tp_log_start(tp_log *log, tp_error *err)
+{
+    tp_status rc = tp_log_segments_tidy(log, err);
+    if (rc == TP_OK)
+        rc = tp_log_segments_extend(log, log->end + GUARD_BYTES, err);
+    if (rc != TP_OK)
+        return rc;
+    log->synced_at_us = tp_os_now_us();
+    return tp_chore_start(&log->keeper, log->dir->process, keep, log, KEEPER_PERIOD_US, err);
+}
+
+void
+tp_log_close(tp_log *log)
+{
+    tp_chore_end(&log->keeper);
+    for (size_t i = 0; i < OPEN_SEGMENTS_MAX; i++) {
+        if (log->fds[i] >= 0)
+            tp_os_close(log->fds[i]);
+    }
+    tp_os_free(log->ring);
+    tp_os_free(log);
+}
+
+tp_lsn
+tp_log_oldest(const tp_log *log)
+{
+    return log->oldest;
+}
+
+tp_lsn
+tp_log_durable(const tp_log *log)
+{
+    return log->durable;
+}
+
+tp_lsn
+tp_log_written(const tp_log *log)
+{
+    return log->written;
+}
+
+tp_lsn
+tp_log_end(const tp_log *log)
+{
+    return log->end;
+}
+
+void
+tp_log_stats(const tp_log *log, tp_stats *stats)
+{
+    stats->log_bytes = log->end - log->opened_at;
+    stats->log_writes = log->writes;
+    stats->log_flushes = log->flushes;
+    stats->log_disk_bytes =
+        (log->last_segment + 1 - log->first_segment) * (HEADER_BYTES + log->segment_bytes);
+    stats->oldest_lsn = log->oldest;
+    stats->durable_lsn = log->durable;
+    stats->end_lsn = log->end;
+}

@@ -1,0 +1,99 @@
+/*
+ * private.h - what the log manager's files share.
+ *
+ * Segment n holds the stream from n * segment_bytes on, after a header of HEADER_BYTES that starts
+ * with a stamp.  Records run across segments.  Each is framed as
+ *
+ *   4       CRC32C of the database id, the LSN, the size and the record
+ *   varint  size of the record
+ *   size    the record
+ *   varint  size of the three above, with its bytes reversed, for reading backwards
+ *
+ * A size of 0 makes a mark, which has four bytes in place of a record: how far before it the log
+ * was durable when it was written.  Marks let a reader tell damage from a torn tail.
+ *
+ * 1. oldest <= durable <= written <= end, and each is a boundary between frames.
+ * 2. The ring holds at least the stream from written to end.
+ * 3. Nothing is written more than window_bytes beyond durable, which bounds a torn tail.
+ * 4. Segments exist, durably, for GUARD_BYTES beyond the end, so a missing one is never the end.
+ */
+#ifndef TP_LOG_PRIVATE_H
+#define TP_LOG_PRIVATE_H
+
+#include "base/codec.h"
+#include "log/log.h"
+
+#define SEGMENT_MAGIC "tp-log\r\n"
+
+enum {
+    HEADER_BYTES = 4096,
+    CRC_BYTES = 4,
+    MARK_BYTES = 10,
+    GUARD_BYTES = TP_LOG_RECORD_BYTES_MAX + TP_LOG_FRAME_BYTES_MAX,
+    CHECKPOINT_MARGIN_BYTES = 32 << 10,
+    OPEN_SEGMENTS_MAX = 32, /* More than a window can touch. */
+};
+
+struct tp_log {
+    tp_dir *dir;
+    uint64_t segment_bytes;
+    uint64_t window_bytes;
+    bool tail_unknown; /* There may be torn writes beyond the end. */
+
+    tp_lsn oldest, durable, written, end;
+    tp_lsn marked;    /* The last mark says that the log is durable up to here. */
+    tp_lsn opened_at; /* The end when the log was opened. */
+    uint64_t held_bytes;
+
+    uint8_t *ring;
+    size_t ring_bytes; /* A power of two. */
+
+    bool writing, syncing;
+    tp_waiters flush_waiters;
+    int fds[OPEN_SEGMENTS_MAX]; /* By segment number, for those not yet durable; or -1. */
+    uint64_t writes, flushes;
+
+    uint64_t first_segment, last_segment;
+    tp_turn segment_turn; /* To add or remove segments. */
+    tp_chore keeper;
+    uint64_t synced_at_us;
+};
+
+static inline tp_lsn
+tp_log_limit(const tp_log *log)
+{
+    return (log->last_segment + 1) * log->segment_bytes;
+}
+
+/* How far the segments must reach for new work to go on. */
+static inline tp_lsn
+tp_log_committed(const tp_log *log)
+{
+    return log->end + GUARD_BYTES + CHECKPOINT_MARGIN_BYTES + log->held_bytes;
+}
+
+static inline uint32_t
+tp_log_seed(const tp_log *log, tp_lsn lsn)
+{
+    uint8_t place[16];
+    tp_store64(place, log->dir->id);
+    tp_store64(place + 8, lsn);
+    return tp_crc32c(0, place, sizeof place);
+}
+
+/* Write the trailer of a frame that is size bytes long without it. */
+uint8_t *tp_log_emit_trailer(uint8_t *at, size_t size);
+
+/* segments.c */
+tp_status tp_log_segment_open(tp_log *log, uint64_t number, tp_file *file, tp_error *err);
+tp_status tp_log_segments_find(tp_log *log, tp_lsn start, tp_error *err);
+tp_status tp_log_segments_tidy(tp_log *log, tp_error *err);
+tp_status tp_log_segments_extend(tp_log *log, tp_lsn upto, tp_error *err);
+
+/* reader.c */
+tp_status tp_log_find_end(tp_log *log, const tp_log_anchor *anchor, tp_error *err);
+
+/* The first boundary from position on, or known, a later one, if that cannot be found. */
+tp_lsn tp_log_find_boundary(tp_log *log, tp_lsn position, tp_lsn known);
+
+#endif

@@ -1,0 +1,366 @@
+/*
+ * reader.c - reading the log, from the ring or the segments, and finding its end.
+ */
+#include "log/private.h"
+#include "os/os.h"
+
+enum {
+    VIEW_BYTES = GUARD_BYTES + (24 << 10),
+    NEARBY_BYTES = 16 << 10, /* Read along with a record that was not in view. */
+    HEAD_BYTES_MAX = CRC_BYTES + 3,
+    TRAILER_BYTES_MAX = 3,
+};
+
+struct tp_log_reader {
+    tp_log *log;
+    tp_file file;
+    uint64_t segment; /* That file is. */
+    tp_lsn view_start, view_end;
+    uint8_t view[VIEW_BYTES];
+};
+
+typedef struct frame {
+    bool valid;
+    tp_lsn end;
+    tp_bytes record; /* Empty for a mark, */
+    tp_lsn durable;  /* which says this. */
+} frame;
+
+tp_status
+tp_log_reader_open(tp_log *log, tp_log_reader **reader_out, tp_error *err)
+{
+    tp_log_reader *reader = tp_os_alloc(sizeof *reader);
+    if (reader == NULL)
+        return tp_fail_memory(err);
+    memset(reader, 0, offsetof(tp_log_reader, view));
+    reader->log = log;
+    *reader_out = reader;
+    return TP_OK;
+}
+
+void
+tp_log_reader_close(tp_log_reader *reader)
+{
+    if (reader != NULL)
+        tp_file_close(&reader->file);
+    tp_os_free(reader);
+}
+
+/* Copy the stream from start up to end. */
+static tp_status
+fetch(tp_log_reader *reader, tp_lsn start, tp_lsn end, uint8_t *into, tp_error *err)
+{
+    tp_log *log = reader->log;
+
+    /* The ring's part first: appends may overwrite it while we wait for the files. */
+    tp_lsn ring_start = tp_max(log->opened_at, log->end - tp_min(log->end, log->ring_bytes));
+    for (tp_lsn at = tp_max(start, ring_start); at < end;) {
+        size_t in_ring = at & (log->ring_bytes - 1);
+        size_t size = tp_min(end - at, log->ring_bytes - in_ring);
+        memcpy(into + (at - start), log->ring + in_ring, size);
+        at += size;
+    }
+
+    for (tp_lsn at = start; at < tp_min(end, ring_start);) {
+        uint64_t segment = at / log->segment_bytes, in_segment = at % log->segment_bytes;
+        size_t size = tp_min(tp_min(end, ring_start) - at, log->segment_bytes - in_segment);
+        tp_status rc = TP_OK;
+        if (reader->file.dir == NULL || reader->segment != segment) {
+            tp_file_close(&reader->file);
+            reader->segment = segment;
+            rc = tp_log_segment_open(log, segment, &reader->file, err);
+        }
+        if (rc == TP_OK)
+            rc = tp_file_read(&reader->file, into + (at - start), size, HEADER_BYTES + in_segment,
+                              err);
+        if (rc != TP_OK)
+            return rc;
+        at += size;
+    }
+    return TP_OK;
+}
+
+/* Bring size bytes into view, with what the direction of travel suggests will be wanted next. */
+static tp_status
+view(tp_log_reader *reader, tp_lsn at, size_t size, const uint8_t **bytes_out, tp_error *err)
+{
+    if (at < reader->view_start || at + size > reader->view_end) {
+        const tp_log *log = reader->log;
+        bool onwards = at >= reader->view_start && at <= reader->view_end;
+        tp_lsn start = onwards ? at : at - tp_min(NEARBY_BYTES, at % log->segment_bytes);
+        tp_lsn end = onwards ? at + VIEW_BYTES : at + size + NEARBY_BYTES / 4;
+
+        /* Touch no segment but those that hold the bytes asked for. */
+        tp_lsn segment_end = ((at + size - 1) / log->segment_bytes + 1) * log->segment_bytes;
+        end = tp_min(end, tp_min(segment_end, log->end));
+
+        reader->view_start = reader->view_end = start;
+        tp_status rc = fetch(reader, start, end, reader->view, err);
+        if (rc != TP_OK)
+            return rc;
+        reader->view_end = end;
+    }
+    *bytes_out = reader->view + (at - reader->view_start);
+    return TP_OK;
+}
+
+/* Bytes that are no frame are not an error here: frame_out->valid is false. */
+static tp_status
+read_frame(tp_log_reader *reader, tp_lsn lsn, frame *frame_out, tp_error *err)
+{
+    const tp_log *log = reader->log;
+    const uint8_t *bytes;
+    *frame_out = (frame){0};
+    if (lsn + HEAD_BYTES_MAX > log->end)
+        return TP_OK;
+    tp_status rc = view(reader, lsn, HEAD_BYTES_MAX, &bytes, err);
+    if (rc != TP_OK)
+        return rc;
+
+    tp_reader head = tp_reader_of(tp_bytes_of(bytes + CRC_BYTES, HEAD_BYTES_MAX - CRC_BYTES));
+    uint64_t size = tp_read_varint(&head);
+    if (head.bad || size > TP_LOG_RECORD_BYTES_MAX)
+        return TP_OK;
+    size_t head_size = HEAD_BYTES_MAX - head.left;
+    size_t covered = head_size + (size == 0 ? sizeof(uint32_t) : size);
+    uint8_t trailer[TP_VARINT_BYTES_MAX];
+    size_t trailer_size = (size_t)(tp_log_emit_trailer(trailer, covered) - trailer);
+    if (lsn + covered + trailer_size > log->end)
+        return TP_OK;
+
+    rc = view(reader, lsn, covered + trailer_size, &bytes, err);
+    if (rc != TP_OK || memcmp(bytes + covered, trailer, trailer_size) != 0 ||
+        tp_load32(bytes) !=
+            tp_crc32c(tp_log_seed(log, lsn), bytes + CRC_BYTES, covered - CRC_BYTES))
+        return rc;
+
+    *frame_out = (frame){
+        .valid = true,
+        .end = lsn + covered + trailer_size,
+        .record = {bytes + head_size, size},
+        .durable = size == 0 ? lsn - tp_min(lsn, tp_load32(bytes + head_size)) : 0,
+    };
+    return TP_OK;
+}
+
+static tp_status
+fail_damaged(const tp_log *log, tp_lsn lsn, tp_error *err)
+{
+    char name[TP_FILE_NAME_BYTES];
+    tp_log_segment_name(log, lsn, name);
+    return tp_fail(err, TP_CORRUPT,
+                   "\"%s/%s\" is damaged at byte %" PRIu64 " (LSN %" PRIu64
+                   "), in log that had reached the disk" TP_ADVICE_RESTORE,
+                   log->dir->path, name, HEADER_BYTES + lsn % log->segment_bytes, lsn);
+}
+
+static tp_status
+fail_trimmed(const tp_log *log, tp_lsn lsn, tp_error *err)
+{
+    return tp_fail(err, TP_INVALID,
+                   "LSN %" PRIu64 " has been trimmed: the oldest that can be read is %" PRIu64, lsn,
+                   log->oldest);
+}
+
+/* Like read_frame(), for a log that may be trimmed while we wait. */
+static tp_status
+read_untrimmed(tp_log_reader *reader, tp_lsn lsn, frame *frame_out, tp_error *err)
+{
+    const tp_log *log = reader->log;
+    if (lsn < log->oldest)
+        return fail_trimmed(log, lsn, err);
+    tp_status rc = read_frame(reader, lsn, frame_out, err);
+    return lsn < log->oldest ? fail_trimmed(log, lsn, err) : rc;
+}
+
+tp_status
+tp_log_read(tp_log_reader *reader, tp_lsn lsn, tp_log_record *record_out, tp_error *err)
+{
+    if (lsn >= reader->log->end)
+        return tp_fail(err, TP_INVALID, "LSN %" PRIu64 " is past the log's end, %" PRIu64, lsn,
+                       reader->log->end);
+    frame found;
+    tp_status rc = read_untrimmed(reader, lsn, &found, err);
+    if (rc != TP_OK)
+        return rc;
+    if (found.record.size == 0)
+        return tp_fail(err, TP_INVALID,
+                       "LSN %" PRIu64 " is not the start of a record: it falls inside one", lsn);
+    *record_out = (tp_log_record){lsn, found.end, found.record};
+    return TP_OK;
+}
+
+tp_status
+tp_log_read_next(tp_log_reader *reader, tp_lsn boundary, tp_log_record *record_out, tp_error *err)
+{
+    while (boundary < reader->log->end) {
+        frame found;
+        tp_status rc = read_untrimmed(reader, boundary, &found, err);
+        if (rc != TP_OK)
+            return rc;
+        if (!found.valid)
+            return fail_damaged(reader->log, boundary, err);
+        if (found.record.size > 0) {
+            *record_out = (tp_log_record){boundary, found.end, found.record};
+            return TP_OK;
+        }
+        boundary = found.end;
+    }
+    *record_out = (tp_log_record){0};
+    return TP_OK;
+}
+
+static tp_status
+read_frame_before(tp_log_reader *reader, tp_lsn boundary, tp_lsn *lsn_out, frame *frame_out,
+                  tp_error *err)
+{
+    const uint8_t *bytes;
+    tp_status rc = view(reader, boundary - TRAILER_BYTES_MAX, TRAILER_BYTES_MAX, &bytes, err);
+    if (rc != TP_OK)
+        return rc;
+    const uint8_t forwards[TRAILER_BYTES_MAX] = {bytes[2], bytes[1], bytes[0]};
+    tp_reader trailer = tp_reader_of(tp_bytes_of(forwards, sizeof forwards));
+    uint64_t size = tp_read_varint(&trailer);
+    size += TRAILER_BYTES_MAX - trailer.left;
+
+    *frame_out = (frame){0};
+    *lsn_out = boundary - size;
+    if (!trailer.bad && size <= boundary)
+        rc = read_frame(reader, *lsn_out, frame_out, err);
+    if (rc == TP_OK && (!frame_out->valid || frame_out->end != boundary))
+        return fail_damaged(reader->log, boundary - 1, err);
+    return rc;
+}
+
+tp_status
+tp_log_read_previous(tp_log_reader *reader, tp_lsn boundary, tp_log_record *record_out,
+                     tp_error *err)
+{
+    while (boundary > reader->log->oldest) {
+        tp_lsn lsn;
+        frame found;
+        tp_status rc = read_frame_before(reader, boundary, &lsn, &found, err);
+        if (boundary <= reader->log->oldest)
+            break;
+        if (rc != TP_OK)
+            return rc;
+        if (found.record.size > 0) {
+            *record_out = (tp_log_record){lsn, found.end, found.record};
+            return TP_OK;
+        }
+        boundary = lsn;
+    }
+    *record_out = (tp_log_record){0};
+    return TP_OK;
+}
+
+tp_status
+tp_log_copy(tp_log_reader *reader, uint64_t segment, uint64_t offset, uint8_t *into, size_t size,
+            tp_lsn end, tp_error *err)
+{
+    const tp_log *log = reader->log;
+    memset(into, 0, size);
+    if (offset == 0) {
+        assert(size >= HEADER_BYTES);
+        tp_stamp_write(into,
+                       &(tp_stamp){SEGMENT_MAGIC, (uint32_t)log->segment_bytes, log->dir->id});
+        into += HEADER_BYTES;
+        size -= HEADER_BYTES;
+        offset = HEADER_BYTES;
+    }
+    tp_lsn start = segment * log->segment_bytes + offset - HEADER_BYTES;
+    return fetch(reader, start, tp_min(start + size, end), into, err);
+}
+
+/* ---- Searching ---- */
+
+tp_lsn
+tp_log_find_boundary(tp_log *log, tp_lsn position, tp_lsn known)
+{
+    tp_log_reader *reader;
+    if (position >= known || tp_log_reader_open(log, &reader, NULL) != TP_OK)
+        return known;
+
+    frame found = {0};
+    tp_lsn last = tp_min(known, position + GUARD_BYTES);
+    while (position < last && read_frame(reader, position, &found, NULL) == TP_OK && !found.valid)
+        position++;
+    tp_log_reader_close(reader);
+    return found.valid ? position : known;
+}
+
+/* Look in one piece of the stream for a mark that says the log was durable beyond gap. */
+static tp_status
+find_witness_in(tp_log_reader *reader, tp_lsn start, size_t size, tp_lsn gap, bool *found_out,
+                tp_error *err)
+{
+    const uint8_t *bytes;
+    tp_status rc = view(reader, start, size, &bytes, err);
+    if (rc != TP_OK)
+        return rc;
+
+    const uint8_t *end = bytes + size;
+    for (const uint8_t *last = bytes + MARK_BYTES - 1; last < end && !*found_out; last++) {
+        last = memchr(last, MARK_BYTES - 1, (size_t)(end - last));
+        if (last == NULL)
+            break;
+        const uint8_t *mark = last - (MARK_BYTES - 1);
+        frame found = {0};
+        if (mark[CRC_BYTES] == 0) /* Wholly in view, so bytes stays valid. */
+            rc = read_frame(reader, start + (size_t)(mark - bytes), &found, err);
+        *found_out = found.durable > gap;
+    }
+    return rc;
+}
+
+/*
+ * The frames stop at gap.  Had it been durable, the flush after the one that covered it would have
+ * said so, within two windows.
+ */
+static tp_status
+check_torn(tp_log_reader *reader, tp_lsn gap, tp_error *err)
+{
+    enum {
+        PIECE_BYTES = 8 << 10
+    };
+    const tp_log *log = reader->log;
+    tp_lsn upto = tp_min(gap + 2 * log->window_bytes + MARK_BYTES, tp_log_limit(log));
+    bool damaged = false;
+    for (tp_lsn at = gap; at + MARK_BYTES <= upto && !damaged; at += PIECE_BYTES - MARK_BYTES) {
+        tp_status rc =
+            find_witness_in(reader, at, tp_min(PIECE_BYTES, upto - at), gap, &damaged, err);
+        if (rc != TP_OK && rc != TP_CORRUPT) /* A damaged spare is no witness. */
+            return rc;
+    }
+    return damaged ? fail_damaged(log, gap, err) : TP_OK;
+}
+
+tp_status
+tp_log_find_end(tp_log *log, const tp_log_anchor *anchor, tp_error *err)
+{
+    tp_log_reader *reader;
+    tp_status rc = tp_log_reader_open(log, &reader, err);
+    if (rc != TP_OK)
+        return rc;
+
+    /* Until the end is known, everything is to be read from the files. */
+    log->opened_at = log->end = UINT64_MAX;
+    tp_lsn end = anchor->start;
+    for (;;) {
+        frame found;
+        rc = read_frame(reader, end, &found, err);
+        if (rc != TP_OK || !found.valid)
+            break;
+        end = found.end;
+    }
+    if (rc == TP_OK && end < anchor->durable)
+        rc = fail_damaged(log, end, err);
+
+    /* An anchor that says closed, before a log that goes on, is a stale one. */
+    log->tail_unknown |= end > anchor->durable;
+    if (rc == TP_OK && log->tail_unknown)
+        rc = check_torn(reader, end, err);
+    tp_log_reader_close(reader);
+    log->opened_at = log->end = log->written = log->durable = end;
+    return rc;
+}

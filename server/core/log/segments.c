@@ -1,0 +1,232 @@
+/*
+ * segments.c - making, reusing and removing the log's files.
+ */
+#include "log/private.h"
+#include "os/os.h"
+
+#define SPARE_NAME "log.spare"
+
+void
+tp_log_segment_name(const tp_log *log, tp_lsn lsn, char name[TP_FILE_NAME_BYTES])
+{
+    tp_file_name(name, TP_LOG_PREFIX, lsn / log->segment_bytes);
+}
+
+tp_status
+tp_log_segment_open(tp_log *log, uint64_t number, tp_file *file, tp_error *err)
+{
+    char name[TP_FILE_NAME_BYTES];
+    tp_file_name(name, TP_LOG_PREFIX, number);
+    tp_status rc = tp_file_open_stamped(file, log->dir, name, SEGMENT_MAGIC,
+                                        (uint32_t)log->segment_bytes, err);
+    if (rc != TP_OK)
+        return rc;
+
+    /* Segments never change size, so reading the last byte shows one that has been cut. */
+    uint8_t last;
+    rc = tp_file_read(file, &last, 1, HEADER_BYTES + log->segment_bytes - 1, err);
+    if (rc != TP_OK)
+        tp_file_close(file);
+    return rc;
+}
+
+static tp_status
+remove_segment(tp_log *log, uint64_t number, tp_error *err)
+{
+    char name[TP_FILE_NAME_BYTES];
+    tp_file_name(name, TP_LOG_PREFIX, number);
+    return tp_dir_remove(log->dir, name, err);
+}
+
+/* Make the file called from the next segment. */
+static tp_status
+install(tp_log *log, const char *from, tp_error *err)
+{
+    char name[TP_FILE_NAME_BYTES];
+    tp_file_name(name, TP_LOG_PREFIX, log->last_segment + 1);
+    tp_status rc = tp_dir_rename(log->dir, from, name, err);
+    if (rc == TP_OK)
+        rc = tp_dir_sync(log->dir, err);
+    if (rc == TP_OK)
+        log->last_segment++;
+    return rc;
+}
+
+/* Build the segment under a spare name, so that a reader finds all of it or none. */
+static tp_status
+add_segment(tp_log *log, tp_error *err)
+{
+    uint8_t stamp[TP_STAMP_BYTES];
+    tp_stamp_write(stamp, &(tp_stamp){SEGMENT_MAGIC, (uint32_t)log->segment_bytes, log->dir->id});
+    uint64_t size = HEADER_BYTES + log->segment_bytes;
+
+    /* Written zeros, unlike allocated ones, spare each commit a flush of the file's metadata. */
+    tp_file file = {0};
+    tp_status rc = tp_file_create(&file, log->dir, SPARE_NAME, err);
+    if (rc == TP_OK)
+        rc = tp_file_allocate(&file, size, err);
+    if (rc == TP_OK)
+        rc = tp_file_write_zeros(&file, size, 0, err);
+    if (rc == TP_OK)
+        rc = tp_file_write(&file, stamp, sizeof stamp, 0, err);
+    if (rc == TP_OK)
+        rc = tp_file_sync(&file, err);
+    tp_file_close(&file);
+
+    if (rc == TP_OK)
+        rc = install(log, SPARE_NAME, err);
+    if (rc != TP_OK)
+        (void)tp_dir_remove(log->dir, SPARE_NAME, NULL);
+    return rc;
+}
+
+tp_status
+tp_log_segments_extend(tp_log *log, tp_lsn upto, tp_error *err)
+{
+    tp_process *process = log->dir->process;
+    tp_status rc = TP_OK;
+    while (rc == TP_OK && tp_log_limit(log) < upto) {
+        tp_turn_take(process, &log->segment_turn);
+        rc = tp_process_stopped(process, err);
+        if (rc == TP_OK && tp_log_limit(log) < upto)
+            rc = add_segment(log, err);
+        tp_turn_give(process, &log->segment_turn);
+    }
+    return rc;
+}
+
+/* ---- Opening ---- */
+
+/* The log is the unbroken run of segments around start. */
+tp_status
+tp_log_segments_find(tp_log *log, tp_lsn start, tp_error *err)
+{
+    tp_vector list = {0};
+    tp_status rc = tp_dir_list(log->dir, TP_LOG_PREFIX, &list, err);
+    const uint64_t *numbers = (const void *)list.data;
+    size_t count = rc == TP_OK ? list.size / sizeof *numbers : 0;
+
+    log->first_segment = log->last_segment = start / log->segment_bytes;
+    for (size_t i = 0; i < count; i++)
+        log->last_segment += numbers[i] == log->last_segment + 1;
+    for (size_t i = count; i-- > 0;)
+        log->first_segment -= numbers[i] + 1 == log->first_segment;
+    tp_vector_free(&list);
+    return rc;
+}
+
+/*
+ * Zero what a crash may have left beyond the end.  A whole record there, past a gap, would come
+ * back to life once new records happened to end just where it starts.
+ */
+static tp_status
+erase_tail(tp_log *log, uint64_t segment, tp_file *file, tp_error *err)
+{
+    tp_lsn base = segment * log->segment_bytes;
+    tp_lsn from = tp_max(base, log->end);
+    tp_lsn upto = tp_min(base + log->segment_bytes, log->end + log->window_bytes);
+    if (!log->tail_unknown || from >= upto)
+        return TP_OK;
+    tp_status rc = tp_file_write_zeros(file, upto - from, HEADER_BYTES + from - base, err);
+    return rc == TP_OK ? tp_file_sync(file, err) : rc;
+}
+
+static tp_status
+remove_strays(tp_log *log, tp_error *err)
+{
+    tp_vector list = {0};
+    tp_status rc = tp_dir_list(log->dir, TP_LOG_PREFIX, &list, err);
+    const uint64_t *numbers = (const void *)list.data;
+    for (size_t i = 0; rc == TP_OK && i < list.size / sizeof *numbers; i++) {
+        if (numbers[i] < log->first_segment || numbers[i] > log->last_segment)
+            rc = remove_segment(log, numbers[i], err);
+    }
+    tp_vector_free(&list);
+    return rc == TP_OK ? tp_dir_remove(log->dir, SPARE_NAME, err) : rc;
+}
+
+tp_status
+tp_log_segments_tidy(tp_log *log, tp_error *err)
+{
+    uint64_t current = log->end / log->segment_bytes;
+    for (uint64_t segment = current; segment <= log->last_segment; segment++) {
+        tp_file file = {0};
+        tp_status rc = tp_log_segment_open(log, segment, &file, err);
+        if (rc == TP_CORRUPT && segment > current) {
+            /* A damaged spare holds nothing, and can be made again. */
+            log->last_segment = segment - 1;
+            break;
+        }
+        if (rc == TP_OK)
+            rc = erase_tail(log, segment, &file, err);
+        tp_file_close(&file);
+        if (rc != TP_OK)
+            return rc;
+    }
+    log->tail_unknown = false;
+
+    /* The last opener may have died between a rename and its sync. */
+    tp_status rc = remove_strays(log, err);
+    return rc == TP_OK ? tp_dir_sync(log->dir, err) : rc;
+}
+
+/* ---- Trimming ---- */
+
+static tp_status
+retire_first(tp_log *log, uint64_t spare_bytes, tp_error *err)
+{
+    /* One that is damaged or foreign would be refused once it held records. */
+    tp_file file = {0};
+    bool reuse = tp_log_limit(log) < tp_log_committed(log) + spare_bytes &&
+                 tp_log_segment_open(log, log->first_segment, &file, NULL) == TP_OK;
+    tp_file_close(&file);
+
+    tp_status rc =
+        reuse ? install(log, file.name, err) : remove_segment(log, log->first_segment, err);
+    if (rc == TP_OK)
+        log->first_segment++;
+    return rc;
+}
+
+tp_status
+tp_log_trim(tp_log *log, tp_lsn needed, uint64_t keep_bytes, uint64_t spare_bytes, tp_error *err)
+{
+    assert(needed <= log->durable);
+    tp_process *process = log->dir->process;
+    uint64_t kept = tp_min(needed, log->end - tp_min(log->end, keep_bytes)) / log->segment_bytes;
+    if (kept <= log->first_segment)
+        return TP_OK;
+
+    tp_lsn oldest = tp_log_find_boundary(log, kept * log->segment_bytes, needed);
+    log->oldest = tp_max(log->oldest, oldest);
+
+    tp_status rc = TP_OK;
+    while (rc == TP_OK && log->first_segment < kept) {
+        tp_turn_take(process, &log->segment_turn);
+        if (log->first_segment < kept)
+            rc = retire_first(log, spare_bytes, err);
+        tp_turn_give(process, &log->segment_turn);
+    }
+    return rc;
+}
+
+tp_status
+tp_log_shed(tp_log *log, tp_error *err)
+{
+    tp_chore_end(&log->keeper);
+    tp_status rc = TP_OK;
+    while (rc == TP_OK && tp_log_limit(log) >= tp_log_committed(log) + log->segment_bytes)
+        rc = remove_segment(log, log->last_segment--, err);
+    return rc;
+}
+
+/* ---- Copying ---- */
+
+void
+tp_log_copy_plan(const tp_log *log, tp_lsn start, tp_lsn end, uint64_t *first_out,
+                 uint64_t *last_out, uint64_t *file_bytes_out)
+{
+    *first_out = start / log->segment_bytes;
+    *last_out = (end + GUARD_BYTES) / log->segment_bytes;
+    *file_bytes_out = HEADER_BYTES + log->segment_bytes;
+}

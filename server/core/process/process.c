@@ -1,0 +1,267 @@
+#include "process/process.h"
+
+#include "os/os.h"
+#include "process/threads.h"
+
+struct tp_process {
+    tp_host host;
+    bool owns_threads;
+    unsigned tasks;
+    tp_waiters joiners;
+    tp_error stop_cause;
+    tp_reporter reporter;
+};
+
+/* Lives on the waiting caller's stack. */
+typedef struct waiter {
+    tp_link link;
+    void *caller;
+} waiter;
+
+typedef struct task_start {
+    tp_process *process;
+    void (*task)(void *);
+    void *argument;
+} task_start;
+
+tp_status
+tp_process_open(const tp_host *host, tp_process **process_out, tp_error *err)
+{
+    tp_process *process = tp_os_alloc_zeroed(sizeof *process);
+    if (process == NULL)
+        return tp_fail_memory(err);
+
+    if (host != NULL) {
+        process->host = *host;
+    } else {
+        int failure = tp_threads_open(&process->host);
+        if (failure != 0) {
+            tp_os_free(process);
+            return tp_fail_errno(err, failure, "could not prepare for threads");
+        }
+        process->owns_threads = true;
+    }
+    tp_waiters_init(&process->joiners);
+    *process_out = process;
+    return TP_OK;
+}
+
+void
+tp_process_close(tp_process *process)
+{
+    assert(process->tasks == 0);
+    if (process->owns_threads)
+        tp_threads_close(&process->host);
+    tp_os_free(process);
+}
+
+void
+tp_process_enter(tp_process *process)
+{
+    if (process->host.enter != NULL)
+        process->host.enter(process->host.context);
+}
+
+void
+tp_process_leave(tp_process *process)
+{
+    if (process->host.leave != NULL)
+        process->host.leave(process->host.context);
+}
+
+void *
+tp_process_self(tp_process *process)
+{
+    return process->host.self(process->host.context);
+}
+
+void
+tp_process_sleep(tp_process *process, uint64_t deadline_us)
+{
+    process->host.sleep(process->host.context, deadline_us);
+}
+
+void
+tp_process_wake(tp_process *process, void *caller)
+{
+    process->host.wake(process->host.context, caller);
+}
+
+void
+tp_process_yield(tp_process *process)
+{
+    process->host.yield(process->host.context);
+}
+
+void
+tp_process_block(tp_process *process, tp_blocking kind, void (*call)(void *), void *argument)
+{
+    process->host.block(process->host.context, kind, call, argument);
+}
+
+void
+tp_waiters_init(tp_waiters *waiters)
+{
+    tp_list_init(&waiters->list);
+}
+
+void
+tp_process_wait(tp_process *process, tp_waiters *waiters, uint64_t deadline_us)
+{
+    waiter self = {.caller = tp_process_self(process)};
+    tp_list_insert(&waiters->list, &self.link);
+    tp_process_sleep(process, deadline_us);
+    tp_list_remove(&self.link);
+}
+
+void
+tp_process_wake_first(tp_process *process, tp_waiters *waiters)
+{
+    if (tp_list_empty(&waiters->list))
+        return;
+    waiter *first = TP_CONTAINER(waiters->list.next, waiter, link);
+    tp_list_remove(&first->link);
+    tp_process_wake(process, first->caller);
+}
+
+void
+tp_process_wake_all(tp_process *process, tp_waiters *waiters)
+{
+    while (!tp_list_empty(&waiters->list))
+        tp_process_wake_first(process, waiters);
+}
+
+void
+tp_turn_init(tp_turn *turn)
+{
+    turn->taken = false;
+    turn->heir = NULL;
+    tp_waiters_init(&turn->waiters);
+}
+
+void
+tp_turn_take(tp_process *process, tp_turn *turn)
+{
+    if (turn->taken) {
+        while (turn->heir != tp_process_self(process))
+            tp_process_wait(process, &turn->waiters, TP_NEVER);
+        turn->heir = NULL;
+    }
+    turn->taken = true;
+}
+
+void
+tp_turn_give(tp_process *process, tp_turn *turn)
+{
+    /* Hand it over, so that a caller who takes it in a loop cannot starve the others. */
+    turn->taken = !tp_list_empty(&turn->waiters.list);
+    if (turn->taken) {
+        turn->heir = TP_CONTAINER(turn->waiters.list.next, waiter, link)->caller;
+        tp_process_wake_first(process, &turn->waiters);
+    }
+}
+
+static void
+run_task(void *argument)
+{
+    task_start start = *(task_start *)argument;
+    tp_os_free(argument);
+    start.task(start.argument);
+    if (--start.process->tasks == 0)
+        tp_process_wake_all(start.process, &start.process->joiners);
+}
+
+tp_status
+tp_process_spawn(tp_process *process, void (*task)(void *), void *argument, tp_error *err)
+{
+    task_start *start = tp_os_alloc(sizeof *start);
+    if (start == NULL)
+        return tp_fail_memory(err);
+    *start = (task_start){process, task, argument};
+
+    int failure = process->host.spawn(process->host.context, run_task, start);
+    if (failure != 0) {
+        tp_os_free(start);
+        return tp_fail_errno(err, failure, "could not start a background task");
+    }
+    process->tasks++;
+    return TP_OK;
+}
+
+void
+tp_process_join(tp_process *process)
+{
+    while (process->tasks > 0)
+        tp_process_wait(process, &process->joiners, TP_NEVER);
+}
+
+void
+tp_process_stop(tp_process *process, const tp_error *cause)
+{
+    if (process->stop_cause.code != TP_OK)
+        return;
+    tp_error_set(&process->stop_cause, cause->code == TP_CORRUPT ? TP_CORRUPT : TP_IO,
+                 "the database has stopped, and will recover when it is opened again: %s",
+                 cause->message);
+    tp_report(&process->reporter, TP_LEVEL_ERROR, "%s", process->stop_cause.message);
+}
+
+tp_status
+tp_process_stopped(const tp_process *process, tp_error *err)
+{
+    return process->stop_cause.code == TP_OK ? TP_OK : tp_fail_as(err, &process->stop_cause);
+}
+
+tp_reporter *
+tp_process_reporter(tp_process *process)
+{
+    return &process->reporter;
+}
+
+/* ---- Chores ---- */
+
+static void
+run_chore(void *argument)
+{
+    tp_chore *chore = argument;
+    while (!chore->ending) {
+        if (!chore->wanted)
+            tp_process_wait(chore->process, &chore->idle, tp_os_now_us() + chore->period_us);
+        chore->wanted = false;
+        if (!chore->ending && tp_process_stopped(chore->process, NULL) == TP_OK)
+            chore->work(chore->argument);
+    }
+    chore->running = false;
+    tp_process_wake_all(chore->process, &chore->enders);
+}
+
+tp_status
+tp_chore_start(tp_chore *chore, tp_process *process, void (*work)(void *), void *argument,
+               uint64_t period_us, tp_error *err)
+{
+    *chore =
+        (tp_chore){.process = process, .work = work, .argument = argument, .period_us = period_us};
+    tp_waiters_init(&chore->idle);
+    tp_waiters_init(&chore->enders);
+    tp_status rc = tp_process_spawn(process, run_chore, chore, err);
+    chore->running = rc == TP_OK;
+    return rc;
+}
+
+void
+tp_chore_want(tp_chore *chore)
+{
+    if (chore->running && !chore->wanted) {
+        chore->wanted = true;
+        tp_process_wake_first(chore->process, &chore->idle);
+    }
+}
+
+void
+tp_chore_end(tp_chore *chore)
+{
+    chore->ending = true;
+    tp_chore_want(chore);
+    while (chore->running)
+        tp_process_wait(chore->process, &chore->enders, TP_NEVER);
+}

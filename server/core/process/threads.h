@@ -1,0 +1,15 @@
+/*
+ * threads.h - the default host: a caller is a thread, and the monitor is a mutex.
+ */
+#ifndef TP_THREADS_H
+#define TP_THREADS_H
+
+#include "tp_host.h"
+
+/* Returns 0 or an errno value. */
+int tp_threads_open(tp_host *host_out);
+
+/* Call from outside the monitor, once every spawned task has returned. */
+void tp_threads_close(tp_host *host);
+
+#endif
