@@ -49,7 +49,8 @@ LTO_LINK := $(if $(filter yes,$(LTO)),-flto=auto)
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla $(if $(filter yes,$(WERROR)),-Werror)
 LANGUAGE := -std=c11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -pthread
 CORE_INCLUDES := -Iserver/core
-UPPER_INCLUDES = -I. -Iserver/core $(TCL_CFLAGS) $(EVENT_CFLAGS) $(SSL_CFLAGS) $(EDIT_CFLAGS)
+UPPER_INCLUDES = -I. -Iserver/core $(TCL_CFLAGS) $(EVENT_CFLAGS) $(SSL_CFLAGS) $(EDIT_CFLAGS) \
+	$(JSON_CFLAGS)
 INCLUDES = $(if $(filter server/core/%,$<),$(CORE_INCLUDES),$(UPPER_INCLUDES)) \
 	$(if $(filter tcl/% server/script/%,$<),-DUSE_TCL_STUBS $(TCL_PRIVATE_CFLAGS))
 ALL_CFLAGS = $(LANGUAGE) $(WARNINGS) -fPIC -fno-semantic-interposition $(CFLAGS) $(SANITIZE)
@@ -102,7 +103,7 @@ NET := $(OUT)/obj/net.a $(SCRIPT)
 LINKS := $(OUT)/obj/link.a $(CLIENT) $(SCRIPT)
 TRANSFER := $(OUT)/obj/transfer.a $(LINKS)
 DB := $(OUT)/lib/libtpdb.a
-SYSTEM_LIBS = $(EVENT_LIBS) $(EDIT_LIBS) $(CSV_LIBS) $(TCL_LIBS) $(SSL_LIBS)
+SYSTEM_LIBS = $(EVENT_LIBS) $(EDIT_LIBS) $(JSON_LIBS) $(CSV_LIBS) $(TCL_LIBS) $(SSL_LIBS)
 
 $(CORE): $(call objects,$(CORE_SOURCES))
 $(CLIENT): $(call objects,$(CLIENT_SOURCES) $(PROTO_SOURCES))

@@ -35,6 +35,7 @@ TP_MODULE([EVENT], [libevent_core >= 2.1 libevent_extra libevent_openssl libeven
           [libevent-dev])
 TP_MODULE([SSL], [openssl >= 3.0], [libssl-dev])
 TP_MODULE([EDIT], [libedit], [libedit-dev])
+TP_MODULE([JSON], [jansson], [libjansson-dev])
 AC_CHECK_LIB([csv], [csv_parse], [AC_SUBST([CSV_LIBS], [-lcsv])], [missing="$missing libcsv-dev"])
 AC_PATH_PROGS([TCLSH], [tclsh8.6 tclsh])
 AS_IF([test -z "$TCLSH"], [missing="$missing tcl8.6"])
