@@ -1,0 +1,116 @@
+/*
+ * base.h - faults, spans and buffers, shared by import and export.
+ *
+ * A function here and above that returns bool returns false after it has filled a transfer_fault.
+ */
+#ifndef TP_TRANSFER_BASE_H
+#define TP_TRANSFER_BASE_H
+
+#include "proto/resp.h"
+
+#include <inttypes.h>
+
+#define TRANSFER_PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
+#define TRANSFER_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+typedef struct transfer_fault {
+    char message[1500];
+} transfer_fault;
+
+void transfer_fault_set(transfer_fault *fault, const char *format, ...) TRANSFER_PRINTF(2, 3);
+
+/* Macros, so that analysers see the false. */
+#define transfer_fail(fault, ...) (transfer_fault_set((fault), __VA_ARGS__), false)
+#define transfer_fail_memory(fault) transfer_fail(fault, "out of memory")
+
+/* Bytes that belong to someone else. */
+typedef tp_resp_arg transfer_span;
+
+static inline transfer_span
+transfer_span_after(transfer_span span, size_t count)
+{
+    return count == 0 ? span : (transfer_span){span.data + count, span.size - count};
+}
+
+static inline bool
+transfer_span_starts(transfer_span span, const char *prefix)
+{
+    size_t size = strlen(prefix);
+    return size == 0 || (span.size >= size && memcmp(span.data, prefix, size) == 0);
+}
+
+static inline bool
+transfer_span_is(transfer_span span, const char *text)
+{
+    return span.size == strlen(text) && transfer_span_starts(span, text);
+}
+
+/* Read a decimal from 1 to INT64_MAX.  Fills no fault. */
+bool transfer_span_positive(transfer_span span, uint64_t *number_out);
+
+/* The length of the UTF-8 character that span starts with, or 0 if there is none. */
+size_t transfer_utf8_length(transfer_span span);
+
+/* The byte that two hexadecimal digits stand for, or -1. */
+int transfer_hex_byte(char high, char low);
+
+/* Users' text for a message: in quotes, on one line, and cut if it is long. */
+typedef struct transfer_quoted {
+    char text[80];
+} transfer_quoted;
+
+transfer_quoted transfer_quote(transfer_span span);
+#define TRANSFER_QUOTE(name) (transfer_quote(tp_resp_word(name)).text)
+
+/* A record on its way into a table. */
+typedef struct transfer_record {
+    uint64_t line;
+    transfer_span key;
+    const transfer_span *words; /* The value, or the name and value of each field. */
+    size_t word_count;
+} transfer_record;
+
+typedef bool transfer_record_visitor(void *context, const transfer_record *record,
+                                     transfer_fault *fault);
+
+/* All zeros is empty.  A failed allocation sets failed, which stays until the buffer is freed. */
+typedef struct transfer_buffer {
+    char *data;
+    size_t size;
+    size_t capacity;
+    bool failed;
+} transfer_buffer;
+
+bool transfer_buffer_grow(transfer_buffer *buffer, size_t extra);
+void transfer_buffer_free(transfer_buffer *buffer);
+
+/* Make room for extra bytes after the content.  Fills no fault. */
+static inline bool
+transfer_buffer_reserve(transfer_buffer *buffer, size_t extra)
+{
+    return (buffer->data != NULL && buffer->capacity - buffer->size >= extra) ||
+           transfer_buffer_grow(buffer, extra);
+}
+
+static inline void
+transfer_buffer_add(transfer_buffer *buffer, const void *data, size_t size)
+{
+    if (size > 0 && transfer_buffer_reserve(buffer, size)) {
+        memcpy(buffer->data + buffer->size, data, size);
+        buffer->size += size;
+    }
+}
+
+static inline void
+transfer_buffer_add_byte(transfer_buffer *buffer, char byte)
+{
+    transfer_buffer_add(buffer, &byte, 1);
+}
+
+static inline transfer_span
+transfer_buffer_span(const transfer_buffer *buffer)
+{
+    return (transfer_span){buffer->data != NULL ? buffer->data : "", buffer->size};
+}
+
+#endif

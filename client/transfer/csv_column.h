@@ -1,0 +1,71 @@
+/*
+ * csv_column.h - one column of a CSV file: infers its type from all its cells, then converts them.
+ */
+#ifndef TP_TRANSFER_CSV_COLUMN_H
+#define TP_TRANSFER_CSV_COLUMN_H
+
+#include "client/transfer/number.h"
+#include "tp.h"
+
+/* A cell to point at in a message.  Line 0 means none. */
+typedef struct csv_witness {
+    uint64_t line;
+    transfer_quoted cell;
+} csv_witness;
+
+/* The column, read as numbers with one decimal mark. */
+typedef struct csv_reading {
+    unsigned traits;
+    csv_witness misfit; /* The first cell that rules this reading out. */
+    csv_witness grouped;
+} csv_reading;
+
+typedef struct csv_column {
+    size_t index; /* In the row, from 0. */
+    char name[TP_NAME_BYTES_MAX + 1];
+    bool is_key;
+    bool declared; /* The table or the user gave the type. */
+    tp_type type;
+
+    /* From csv_column_observe(). */
+    uint64_t cells;
+    uint64_t numbers; /* Exact for as long as all cells are; then only whether some early one is. */
+    csv_reading readings[NUMBER_MARKS];
+    csv_witness ambiguous; /* A cell such as 1,234, whose value depends on the mark. */
+
+    /* From csv_column_settle(). */
+    number_mark mark;
+    const csv_witness *why_text; /* NULL unless it holds numbers and yet is text. */
+
+    number converted;
+} csv_column;
+
+/* Take account of a cell that is not blank. */
+void csv_column_observe(csv_column *column, transfer_span cell, uint64_t line);
+
+/* Whether the column is numbers that prove this to be the file's decimal mark. */
+bool csv_column_proves(const csv_column *column, number_mark mark);
+
+/* What is known of the decimal mark from outside the column.  NUMBER_MARKS means nothing. */
+typedef struct csv_marks {
+    number_mark given;  /* By the user. */
+    number_mark proven; /* By the other columns. */
+    char delimiter;
+} csv_marks;
+
+/* Decide the type and the decimal mark. */
+bool csv_column_settle(csv_column *column, const csv_marks *marks, transfer_fault *fault);
+
+/*
+ * Turn *cell, which is not blank, into what the server reads; "" becomes blank in a column of
+ * numbers.  The result lasts until the next call, and the cell's bytes may be overwritten.
+ */
+bool csv_column_convert(csv_column *column, transfer_span *cell, uint64_t line,
+                        transfer_fault *fault);
+
+/* Fail with "line 7, column 2 ("name"): ...". */
+#define csv_column_fail(fault, column, line, format, ...)                                          \
+    transfer_fail(fault, "line %" PRIu64 ", column %zu (%s): " format, line, (column)->index + 1,  \
+                  TRANSFER_QUOTE((column)->name), __VA_ARGS__)
+
+#endif

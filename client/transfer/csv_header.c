@@ -1,0 +1,356 @@
+/*
+ * csv_header.c - decides which column of a CSV file is the key, and which is which field.
+ *
+ * A name matches exactly if it can, and otherwise in its tidy form: in lower case, with its spaces
+ * trimmed and single, and with "_" for the colons that a field's name may not hold.
+ */
+#include "client/transfer/csv_header.h"
+
+#include <locale.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <wctype.h>
+
+#define NONE SIZE_MAX
+#define NO_BREAK_SPACE "\xc2\xa0"
+
+typedef struct name {
+    char text[TP_NAME_BYTES_MAX + 1];
+} name;
+
+typedef struct heading {
+    transfer_span exact;
+    name tidy;
+    bool used; /* It has a name, and is not skipped. */
+    size_t field;
+} heading;
+
+typedef struct matcher {
+    const csv_header_options *options;
+    const tp_schema *table;
+    csv_header *header;
+    transfer_fault *fault;
+    locale_t unicode; /* Without one, only ASCII changes case. */
+    heading *headings;
+    size_t count;
+} matcher;
+
+#define fail_heading(m, index, format, ...)                                                        \
+    transfer_fail((m)->fault, "line %" PRIu64 ", column %zu: " format, (m)->header->line,          \
+                  (size_t)(index) + 1, __VA_ARGS__)
+
+/* Lower the character at text in place.  The few whose length would change stay as they are. */
+static void
+lower_character(locale_t unicode, unsigned char *text, size_t length)
+{
+    if (length == 1 && text[0] >= 'A' && text[0] <= 'Z')
+        text[0] += 'a' - 'A';
+    if (length == 1 || length == 4 || unicode == (locale_t)0)
+        return;
+    wint_t code = text[0] & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++)
+        code = code << 6 | (text[i] & 0x3fU);
+    code = towlower_l(code, unicode);
+    if (code < 0x80 || (code < 0x800) != (length == 2))
+        return;
+    for (size_t i = length - 1; i > 0; i--, code >>= 6)
+        text[i] = (unsigned char)(0x80 | (code & 0x3f));
+    text[0] = (unsigned char)((length == 2 ? 0xc0 : 0xe0) | code);
+}
+
+/* false if the result is too long. */
+static bool
+tidy(const matcher *m, transfer_span text, bool lower, name *name_out)
+{
+    size_t size = 0;
+    bool space = false;
+    *name_out = (name){""};
+    while (text.size > 0) {
+        size_t length = transfer_utf8_length(text);
+        length += length == 0;
+        if ((unsigned char)text.data[0] <= ' ' || transfer_span_starts(text, NO_BREAK_SPACE)) {
+            space = size > 0;
+        } else {
+            if (size + space + length > TP_NAME_BYTES_MAX)
+                return false;
+            if (space)
+                name_out->text[size++] = ' ';
+            space = false;
+            memcpy(name_out->text + size, text.data[0] == ':' ? "_" : text.data, length);
+            if (lower)
+                lower_character(m->unicode, (unsigned char *)name_out->text + size, length);
+            size += length;
+        }
+        text = transfer_span_after(text, length);
+    }
+    return true;
+}
+
+static size_t
+find_by_name(const matcher *m, transfer_span wanted)
+{
+    for (size_t i = 0; i < m->count; i++)
+        if (wanted.size > 0 && m->headings[i].exact.size == wanted.size &&
+            memcmp(m->headings[i].exact.data, wanted.data, wanted.size) == 0)
+            return i;
+    name tidied;
+    if (tidy(m, wanted, true, &tidied) && tidied.text[0] != '\0')
+        for (size_t i = 0; i < m->count; i++)
+            if (strcmp(m->headings[i].tidy.text, tidied.text) == 0)
+                return i;
+    return NONE;
+}
+
+/* Find the column that a flag names or numbers. */
+static bool
+find_for_flag(matcher *m, const char *flag, transfer_span wanted, size_t *index_out)
+{
+    uint64_t position;
+    *index_out = find_by_name(m, wanted);
+    if (*index_out == NONE && transfer_span_positive(wanted, &position) && position <= m->count)
+        *index_out = (size_t)position - 1;
+    if (*index_out != NONE)
+        return true;
+
+    char names[600] = "";
+    for (size_t i = 0, size = 0; i < m->count && size < sizeof names; i++)
+        size += (size_t)snprintf(names + size, sizeof names - size, "%s%s", i > 0 ? ", " : "",
+                                 TRANSFER_QUOTE(m->headings[i].tidy.text));
+    return transfer_fail(m->fault,
+                         "line %" PRIu64 ": %s names the column %s, but the header has %s",
+                         m->header->line, flag, transfer_quote(wanted).text, names);
+}
+
+static bool
+is_year(transfer_span cell)
+{
+    uint64_t year;
+    return cell.size == 4 && transfer_span_positive(cell, &year) && year >= 1800 && year <= 2200;
+}
+
+static bool
+read_headings(matcher *m, const csv_row *row, const csv_layout *layout)
+{
+    const csv_header_options *options = m->options;
+    for (size_t i = 0; i < m->count; i++) {
+        heading *h = &m->headings[i];
+        *h = (heading){.exact = options->no_header ? tp_resp_word("") : row->cells[i],
+                       .field = NONE};
+        if (!tidy(m, h->exact, true, &h->tidy))
+            return fail_heading(m, i,
+                                "the name is over %d bytes long; if this is not the header, give "
+                                "--header-line or --no-header",
+                                TP_NAME_BYTES_MAX);
+        /* With a table, a row that is no header fails to match its fields. */
+        bool checked_later = m->table != NULL && m->table->value == TP_FIELDS;
+        if (!options->trusted && !checked_later && h->exact.size > 0 && number_is_any(h->exact) &&
+            (i == 0 || !is_year(h->exact)))
+            return fail_heading(m, i,
+                                "%s looks like data, not a column's name; give --no-header, or "
+                                "--header-line with the header's line",
+                                transfer_quote(h->exact).text);
+        if (h->tidy.text[0] == '\0' &&
+            (options->no_header || (i == 0 && layout->first_column_used)))
+            (void)snprintf(h->tidy.text, sizeof h->tidy.text, "column%zu", i + 1);
+        h->used = m->header->expected[i] = h->tidy.text[0] != '\0';
+        if (h->used)
+            m->header->width = i + 1;
+    }
+    for (const char *const *skipped = options->skipped; skipped != NULL && *skipped; skipped++) {
+        size_t index;
+        if (!find_for_flag(m, "--skip-column", tp_resp_word(*skipped), &index))
+            return false;
+        m->headings[index].used = false;
+        m->header->expected[index] = true;
+    }
+    return true;
+}
+
+static size_t
+find_field(const matcher *m, const heading *h)
+{
+    const tp_schema *table = m->table;
+    for (size_t i = 0; i < table->field_count; i++)
+        if (transfer_span_is(h->exact, table->fields[i].name))
+            return i;
+    for (size_t i = 0; i < table->field_count; i++) {
+        name tidied;
+        if (tidy(m, tp_resp_word(table->fields[i].name), true, &tidied) && tidied.text[0] != '\0' &&
+            strcmp(tidied.text, h->tidy.text) == 0)
+            return i;
+    }
+    return NONE;
+}
+
+/* Without --key: the column called "key", else the first that is not a field, else the first. */
+static bool
+choose_key(matcher *m, size_t *key_out)
+{
+    if (m->options->key != NULL)
+        return find_for_flag(m, "--key", tp_resp_word(m->options->key), key_out);
+    *key_out = NONE;
+    int best = 0;
+    for (size_t i = 0; i < m->count; i++) {
+        const heading *h = &m->headings[i];
+        bool is_free = h->field == NONE;
+        bool plain_table = m->table != NULL && m->table->value != TP_FIELDS;
+        int rank = h->used + (h->used && is_free) +
+                   (h->used && plain_table && strcmp(h->tidy.text, "key") == 0);
+        if (rank > best) {
+            best = rank;
+            *key_out = i;
+        }
+    }
+    return *key_out != NONE ||
+           transfer_fail(m->fault, "line %" PRIu64 ": no column is left to be the key",
+                         m->header->line);
+}
+
+static bool
+add_column(matcher *m, size_t index, bool is_key)
+{
+    const heading *h = &m->headings[index];
+    const tp_schema *table = m->table;
+    csv_header *header = m->header;
+
+    if (!is_key && header->count - header->has_key == TP_FIELDS_MAX)
+        return fail_heading(m, index, "a table has at most %d fields", TP_FIELDS_MAX);
+    csv_column *column = &header->columns[header->count];
+    *column = (csv_column){.index = index, .is_key = is_key, .declared = table != NULL};
+
+    name chosen = h->tidy;
+    if (m->options->keep_case && h->exact.size > 0)
+        (void)tidy(m, h->exact, false, &chosen);
+    if (table != NULL && is_key) {
+        column->type = table->key;
+    } else if (table != NULL && table->value != TP_FIELDS) {
+        if (header->count > header->has_key)
+            return fail_heading(m, index,
+                                "the table has a key and one value, so there is no place for %s; "
+                                "leave it out with --skip-column",
+                                TRANSFER_QUOTE(chosen.text));
+        column->type = table->value;
+    } else if (table != NULL) {
+        if (h->field == NONE)
+            return fail_heading(m, index,
+                                "the table has no field %s; leave it out with --skip-column, or "
+                                "name the header with --header-line",
+                                TRANSFER_QUOTE(chosen.text));
+        column->type = table->fields[h->field].type;
+        (void)snprintf(chosen.text, sizeof chosen.text, "%s", table->fields[h->field].name);
+    }
+    memcpy(column->name, chosen.text, sizeof column->name);
+
+    for (const csv_column *other = header->columns + header->has_key; other < column; other++)
+        if (strcmp(other->name, column->name) == 0)
+            return fail_heading(m, index,
+                                "column %zu is also called %s; rename one, or leave it out with "
+                                "--skip-column and its number",
+                                other->index + 1, TRANSFER_QUOTE(column->name));
+    header->count++;
+    header->has_key = header->has_key || is_key;
+    return true;
+}
+
+static bool
+declare_type(matcher *m, const char *declaration)
+{
+    const char *equals = strrchr(declaration, '=');
+    tp_type type;
+    size_t index;
+    if (equals == NULL || !csv_type_find(equals + 1, &type))
+        return transfer_fail(m->fault, "%s is not COLUMN=TYPE", TRANSFER_QUOTE(declaration));
+    if (!find_for_flag(m, "--type", (transfer_span){declaration, (size_t)(equals - declaration)},
+                       &index))
+        return false;
+
+    for (size_t i = 0; i < m->header->count; i++) {
+        csv_column *column = &m->header->columns[i];
+        if (column->index != index)
+            continue;
+        if (m->table != NULL && column->type != type)
+            return fail_heading(m, index, "the table exists, and there %s is %s, not %s",
+                                TRANSFER_QUOTE(column->name), tp_type_name(column->type),
+                                tp_type_name(type));
+        if (column->is_key && type == TP_DOUBLE)
+            return fail_heading(m, index, "%s is the key, which cannot be a double",
+                                TRANSFER_QUOTE(column->name));
+        column->declared = true;
+        column->type = type;
+    }
+    return true;
+}
+
+static bool
+match(matcher *m, const csv_row *row, const csv_layout *layout)
+{
+    if (!read_headings(m, row, layout))
+        return false;
+    bool has_fields = m->table != NULL && m->table->value == TP_FIELDS;
+    for (size_t i = 0; has_fields && !m->options->no_header && i < m->count; i++)
+        m->headings[i].field = m->headings[i].used ? find_field(m, &m->headings[i]) : NONE;
+
+    size_t key = NONE;
+    if (!m->options->number_rows && (!choose_key(m, &key) || !add_column(m, key, true)))
+        return false;
+    size_t next_field = 0;
+    for (size_t i = 0; i < m->count; i++) {
+        heading *h = &m->headings[i];
+        if (!h->used || (i == key && h->field == NONE))
+            continue;
+        if (has_fields && m->options->no_header && next_field < m->table->field_count)
+            h->field = next_field++;
+        if (!add_column(m, i, false))
+            return false;
+    }
+    for (const char *const *type = m->options->types; type != NULL && *type != NULL; type++)
+        if (!declare_type(m, *type))
+            return false;
+    return true;
+}
+
+bool
+csv_header_read(const csv_row *row, const csv_layout *layout, const csv_header_options *options,
+                const tp_schema *table, csv_header *header, transfer_fault *fault)
+{
+    size_t most = row->count < TP_FIELDS_MAX ? row->count : TP_FIELDS_MAX;
+    *header = (csv_header){.line = row->line,
+                           .expected = calloc(row->count, sizeof(bool)),
+                           .expected_count = row->count,
+                           .columns = calloc(most + 1, sizeof(csv_column))};
+    matcher m = {.options = options,
+                 .table = table,
+                 .header = header,
+                 .fault = fault,
+                 .unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0),
+                 .headings = calloc(row->count, sizeof(heading)),
+                 .count = row->count};
+
+    bool ok = header->expected != NULL && header->columns != NULL && m.headings != NULL
+                  ? match(&m, row, layout)
+                  : transfer_fail_memory(fault);
+    free(m.headings);
+    if (m.unicode != (locale_t)0)
+        freelocale(m.unicode);
+    return ok;
+}
+
+void
+csv_header_free(csv_header *header)
+{
+    free(header->expected);
+    free(header->columns);
+    *header = (csv_header){0};
+}
+
+bool
+csv_type_find(const char *text, tp_type *type_out)
+{
+    for (tp_type type = TP_BYTES; type < TP_FIELDS; type++) {
+        if (strcmp(text, tp_type_name(type)) == 0) {
+            *type_out = type;
+            return true;
+        }
+    }
+    return false;
+}

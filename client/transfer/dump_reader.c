@@ -1,0 +1,371 @@
+/*
+ * dump_reader.c - reads what db_dump and mdb_dump write.
+ *
+ *     VERSION=3          a section for each database
+ *     format=print       or bytevalue: hexadecimal
+ *     type=btree
+ *     HEADER=END
+ *      key               one space, then the bytes; \\ is a backslash, and \0a any byte
+ *      value
+ *     DATA=END
+ *
+ * A carriage return in the data is always escaped, so a bare one can only end a line.
+ */
+#include "client/transfer/dump_reader.h"
+
+#define HEADER_LINE_BYTES_MAX 4096
+#define DATA_LINE_BYTES_MAX (1 + 3 * TP_VALUE_BYTES_MAX)
+
+#define LMDB_ADVICE                                                                                \
+    "some versions of mdb_dump -p leave backslashes unescaped; dump the database without -p"
+
+typedef struct reader {
+    transfer_input *input;
+    transfer_fault *fault;
+    transfer_span unread;
+    bool after_cr;
+    uint64_t line;
+    bool ended; /* There was no line to read. */
+    transfer_buffer text;
+    transfer_buffer key;
+
+    dump_section section;
+    bool printable;
+    bool escaped;
+} reader;
+
+#define fail_line(r, format, ...)                                                                  \
+    transfer_fail((r)->fault, "line %" PRIu64 ": " format, (r)->line, __VA_ARGS__)
+#define fail_column(r, column, format, ...)                                                        \
+    transfer_fail((r)->fault, "line %" PRIu64 ", column %zu: " format, (r)->line,                  \
+                  (size_t)(column), __VA_ARGS__)
+
+/* Read a line into r->text, without its end. */
+static bool
+read_line(reader *r, size_t bytes_max)
+{
+    r->text.size = 0;
+    r->line++;
+    for (;;) {
+        if (r->unread.size == 0 && !transfer_input_read(r->input, &r->unread, r->fault))
+            return false;
+        if (r->unread.size == 0) {
+            r->ended = r->text.size == 0;
+            return true;
+        }
+        size_t start = r->after_cr && r->unread.data[0] == '\n';
+        size_t end = start;
+        while (end < r->unread.size && r->unread.data[end] != '\n' && r->unread.data[end] != '\r')
+            end++;
+        if (r->text.size + end - start > bytes_max)
+            return fail_line(r, "it is longer than the limit of %zu bytes", bytes_max);
+        transfer_buffer_add(&r->text, r->unread.data + start, end - start);
+        if (r->text.failed)
+            return transfer_fail_memory(r->fault);
+
+        bool whole = end < r->unread.size;
+        r->after_cr = whole && r->unread.data[end] == '\r';
+        r->unread = transfer_span_after(r->unread, end + whole);
+        if (whole)
+            return true;
+    }
+}
+
+static bool
+fail_truncated(reader *r, const char *missing)
+{
+    if (r->ended)
+        r->line--;
+    return fail_line(r, "the dump is truncated: it ends before %s", missing);
+}
+
+/* Decode r->text from its byte at start, in place. */
+static bool
+decode_hex(reader *r, size_t start)
+{
+    char *text = r->text.data;
+    size_t size = 0;
+    for (size_t at = start; at < r->text.size; at += 2) {
+        if (at + 1 == r->text.size)
+            return fail_column(r, at + 1, "%s", "half a byte: the line is damaged or truncated");
+        int byte = transfer_hex_byte(text[at], text[at + 1]);
+        if (byte < 0)
+            return fail_column(r, at + 1, "%s is not hexadecimal",
+                               transfer_quote((transfer_span){text + at, 2}).text);
+        text[size++] = (char)byte;
+    }
+    r->text.size = size;
+    return true;
+}
+
+static bool
+decode_printable(reader *r, size_t start)
+{
+    char *text = r->text.data;
+    size_t size = 0;
+    for (size_t at = start; at < r->text.size; at++) {
+        if (text[at] != '\\') {
+            text[size++] = text[at];
+            continue;
+        }
+        size_t left = r->text.size - at;
+        bool doubled = left >= 2 && text[at + 1] == '\\';
+        int byte = left >= 3 ? transfer_hex_byte(text[at + 1], text[at + 2]) : -1;
+        transfer_span escape = {text + at, left < 3 ? left : 3};
+
+        /* No version of mdb_dump escapes a printable character by number, or in capitals. */
+        bool never_written =
+            byte < 0 || (byte >= ' ' && byte <= '~') || !(text[at + 1] & text[at + 2] & 0x20);
+        if (r->section.from_lmdb && never_written)
+            return fail_column(r, at + 1, "cannot tell what %s means: " LMDB_ADVICE,
+                               transfer_quote(escape).text);
+        if (!doubled && byte < 0)
+            return fail_column(r, at + 1,
+                               "%s is not an escape; if the dump is whole, make it without -p",
+                               transfer_quote(escape).text);
+        text[size++] = (char)(doubled ? '\\' : byte);
+        at += doubled ? 1 : 2;
+        r->escaped = true;
+    }
+    r->text.size = size;
+    return true;
+}
+
+/* ---- Headers ---- */
+
+typedef struct header {
+    bool has_format;
+    bool has_keys;
+    uint64_t name_line; /* The name waits in reader.key. */
+} header;
+
+static bool
+read_flag(reader *r, transfer_span value, bool *flag)
+{
+    if (!transfer_span_is(value, "0") && !transfer_span_is(value, "1"))
+        return fail_line(r, "expected 0 or 1, not %s", transfer_quote(value).text);
+    *flag = *flag || value.data[0] == '1';
+    return true;
+}
+
+static bool
+read_setting(reader *r, header *seen, transfer_span name, transfer_span value)
+{
+    dump_section *section = &r->section;
+
+    if (transfer_span_is(name, "format")) {
+        seen->has_format = true;
+        r->printable = transfer_span_is(value, "print");
+        if (!r->printable && !transfer_span_is(value, "bytevalue"))
+            return fail_line(r, "unknown format %s", transfer_quote(value).text);
+    } else if (transfer_span_is(name, "type")) {
+        section->numbered = transfer_span_is(value, "recno") || transfer_span_is(value, "queue") ||
+                            transfer_span_is(value, "heap");
+        if (!section->numbered && !transfer_span_is(value, "btree") &&
+            !transfer_span_is(value, "hash"))
+            return fail_line(r, "unknown type of database %s", transfer_quote(value).text);
+    } else if (transfer_span_is(name, "database") || transfer_span_is(name, "subdatabase")) {
+        seen->name_line = r->line;
+        r->key.size = 0;
+        transfer_buffer_add(&r->key, value.data, value.size);
+        if (r->key.failed)
+            return transfer_fail_memory(r->fault);
+    } else if (transfer_span_is(name, "re_len")) {
+        if (!transfer_span_is(value, "0") && !transfer_span_positive(value, &section->record_bytes))
+            return fail_line(r, "%s is not a record length", transfer_quote(value).text);
+    } else if (transfer_span_is(name, "keys")) {
+        return read_flag(r, value, &seen->has_keys);
+    } else if (transfer_span_is(name, "duplicates") || transfer_span_is(name, "dupsort")) {
+        return read_flag(r, value, &section->duplicates);
+    } else if (transfer_span_is(name, "integerkey") || transfer_span_is(name, "reversekey")) {
+        return read_flag(r, value, &section->custom_order);
+    } else if (transfer_span_is(name, "mapsize") || transfer_span_is(name, "maxreaders")) {
+        section->from_lmdb = true;
+    }
+    return true;
+}
+
+static void
+swap_text_and_key(reader *r)
+{
+    transfer_buffer key = r->key;
+    r->key = r->text;
+    r->text = key;
+}
+
+/* db_dump escapes a name in both formats, and mdb_dump in neither. */
+static bool
+decode_name(reader *r, uint64_t name_line)
+{
+    uint64_t line = r->line;
+    r->line = name_line;
+    swap_text_and_key(r);
+    if (!r->section.from_lmdb && !decode_printable(r, 0))
+        return false;
+    transfer_span name = transfer_buffer_span(&r->text);
+    if (name.size > TP_NAME_BYTES_MAX || memchr(name.data, '\0', name.size) != NULL)
+        return fail_line(r,
+                         "the name %s is over %d bytes long or holds a NUL; dump that database "
+                         "alone, with -s",
+                         transfer_quote(name).text, TP_NAME_BYTES_MAX);
+    memcpy(r->section.name, name.data, name.size);
+    r->line = line;
+    return true;
+}
+
+/* r->text holds the section's first line. */
+static bool
+read_header(reader *r)
+{
+    transfer_span line = transfer_buffer_span(&r->text);
+    if (!transfer_span_starts(line, "VERSION="))
+        return fail_line(r, "expected VERSION=3, which starts a dump, not %s",
+                         transfer_quote(line).text);
+    if (!transfer_span_is(line, "VERSION=3") && !transfer_span_is(line, "VERSION=2"))
+        return fail_line(r, "cannot read a dump with %s", transfer_quote(line).text);
+
+    header seen = {0};
+    r->section = (dump_section){.line = r->line};
+    for (;;) {
+        if (!read_line(r, HEADER_LINE_BYTES_MAX))
+            return false;
+        if (r->ended)
+            return fail_truncated(r, "HEADER=END");
+        line = transfer_buffer_span(&r->text);
+        while (line.size > 0 && line.data[line.size - 1] == ' ' &&
+               !transfer_span_starts(line, "database="))
+            line.size--;
+        if (transfer_span_is(line, "HEADER=END"))
+            break;
+        if (line.size == 0)
+            continue;
+        const char *equals = memchr(line.data, '=', line.size);
+        if (equals == NULL || line.data[0] == ' ')
+            return fail_line(r,
+                             "expected name=value or HEADER=END, not %s: the dump is damaged or "
+                             "truncated",
+                             transfer_quote(line).text);
+        transfer_span name = {line.data, (size_t)(equals - line.data)};
+        if (!read_setting(r, &seen, name, transfer_span_after(line, name.size + 1)))
+            return false;
+    }
+    if (!seen.has_format)
+        return fail_line(r, "%s", "the header has neither format=print nor format=bytevalue");
+    r->section.has_keys = seen.has_keys || !r->section.numbered;
+    return seen.name_line == 0 || decode_name(r, seen.name_line);
+}
+
+/* ---- Records ---- */
+
+/* Read and decode a key or a value into r->text, unless the section ends here. */
+static bool
+read_datum(reader *r, const char *what, size_t bytes_max, bool *end_out)
+{
+    if (!read_line(r, DATA_LINE_BYTES_MAX))
+        return false;
+    if (r->ended)
+        return fail_truncated(r, "DATA=END");
+
+    transfer_span line = transfer_buffer_span(&r->text);
+    *end_out = transfer_span_is(line, "DATA=END");
+    if (*end_out)
+        return true;
+    if (line.size == 0)
+        return fail_column(r, 1, "%s",
+                           "the line is empty, but data starts with a space: an editor may have "
+                           "trimmed the dump; make it again");
+    if (line.data[0] != ' ')
+        return fail_column(r, 1,
+                           "expected a space or DATA=END, not %s: the dump is damaged or truncated",
+                           transfer_quote(line).text);
+    if (!(r->printable ? decode_printable(r, 1) : decode_hex(r, 1)))
+        return false;
+    if (r->text.size > bytes_max)
+        return fail_line(r, "the %s is %zu bytes long, over the limit of %zu", what, r->text.size,
+                         bytes_max);
+    return true;
+}
+
+static bool
+read_key(reader *r, dump_record *record, bool *end_out)
+{
+    if (!read_datum(r, "key", TP_KEY_BYTES_MAX, end_out))
+        return false;
+    swap_text_and_key(r);
+    record->key = transfer_buffer_span(&r->key);
+    if (*end_out || !r->section.numbered)
+        return true;
+    if (!transfer_span_positive(record->key, &record->number))
+        return fail_line(r, "%s is not a record number", transfer_quote(record->key).text);
+    return true;
+}
+
+static bool
+read_records(reader *r, const dump_visitor *visitor, void *context)
+{
+    for (uint64_t count = 1;; count++) {
+        dump_record record = {.line = r->line + 1, .number = count};
+        char digits[TP_RESP_INT_BYTES];
+        bool end = false;
+
+        r->escaped = false;
+        if (!r->section.has_keys) {
+            record.key = (transfer_span){digits, tp_resp_format_int((int64_t)count, digits)};
+        } else if (!read_key(r, &record, &end)) {
+            return false;
+        }
+        if (end)
+            return true;
+        if (!read_datum(r, "value", TP_VALUE_BYTES_MAX, &end))
+            return false;
+        if (end)
+            return !r->section.has_keys || fail_line(r, "%s", "the last key has no value");
+        record.value = transfer_buffer_span(&r->text);
+        record.escaped = r->escaped;
+        if (!visitor->record(context, &record, r->fault))
+            return false;
+    }
+}
+
+static bool
+is_blank(transfer_span line)
+{
+    while (transfer_span_starts(line, " "))
+        line = transfer_span_after(line, 1);
+    return line.size == 0;
+}
+
+static bool
+read_sections(reader *r, const dump_visitor *visitor, void *context)
+{
+    for (bool any = false;; any = true) {
+        do {
+            if (!read_line(r, HEADER_LINE_BYTES_MAX))
+                return false;
+        } while (is_blank(transfer_buffer_span(&r->text)) && !r->ended);
+        if (r->ended)
+            return any || transfer_fail(r->fault, "the file is empty");
+        if (!read_header(r) || !visitor->section(context, &r->section, r->fault) ||
+            !read_records(r, visitor, context))
+            return false;
+    }
+}
+
+bool
+dump_recognize(transfer_span head)
+{
+    while (transfer_span_starts(head, "\n") || transfer_span_starts(head, "\r"))
+        head = transfer_span_after(head, 1);
+    return transfer_span_starts(head, "VERSION=");
+}
+
+bool
+dump_read(transfer_input *input, const dump_visitor *visitor, void *context, transfer_fault *fault)
+{
+    reader r = {.input = input, .fault = fault};
+    transfer_input_rewind(input);
+    bool ok = read_sections(&r, visitor, context);
+    transfer_buffer_free(&r.text);
+    transfer_buffer_free(&r.key);
+    return ok;
+}

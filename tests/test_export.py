@@ -1,0 +1,163 @@
+"""tpctl export: exact round trips, the real loaders, the formula guard and the consistent view."""
+
+import csv
+import io
+import random
+import struct
+import subprocess
+
+import pytest
+
+from harness import TPCTL, raises, run, run_tpctl
+from harness.programs import environment
+from harness.tables import fill, records
+
+FORMULAS = ["=1+1", "+1", "-2+3", "@SUM(A1)", "\t=1", "\r=1", " =1", "＝1", '=A1&",x"']
+TEXTS = [
+    *FORMULAS, "'=1", "''=1", "'", "'tis", "", " ", " pad ", '"', '""', "a,b", "a;=b", "a\r\nb",
+    "\r", "\n", "a\0b", "01234", "1,5", "Ł😀", "\ufeff", r"\x41", "Total", "sep=;", "VERSION=3",
+]  # fmt: skip
+BYTES = [*(text.encode() for text in TEXTS), bytes(range(256)), b"\xff", b"\\", b"\\x", b"=\xff"]
+INTS = [0, -5, 2**63 - 1, -(2**63)]
+DOUBLES = [0.0, -0.0, 0.1, 1.234, -1e21, 5e-324, 1.7976931348623157e308, "inf", "-inf"]
+
+
+def sparse_records():
+    chosen = random.Random(1)
+    doubles = [*DOUBLES, *(struct.unpack("d", chosen.randbytes(8))[0] for _ in range(30))]
+    pools = {"key": TEXTS, "KEY": BYTES, "=n": INTS, " a, b ": [d for d in doubles if d == d]}
+    for key in [*TEXTS, *range(1200)]:
+        present = [(n, chosen.choice(pool)) for n, pool in pools.items() if chosen.random() < 0.6]
+        yield ("TP.PUT", "t", key, *(word for pair in present for word in pair))
+    yield ("TP.PUT", "t", "")
+
+
+def puts(keys, values):
+    return [("TP.PUT", "t", key, value) for key, value in zip(keys, values, strict=False)]
+
+
+def with_holes(values):
+    return [
+        *(("TP.APPEND", "t", *value) for value in values),
+        *(("TP.DEL", "t", n) for n in (1, 3)),
+    ]
+
+
+TABLES = {
+    "bytes": ([], puts(BYTES, reversed(BYTES))),
+    "text": (["KEY", "text", "VALUE", "text"], puts(TEXTS, TEXTS)),
+    "int": (["KEY", "int", "VALUE", "int"], puts(INTS, INTS)),
+    "double": (["KEY", "int", "VALUE", "double"], puts(range(99), DOUBLES)),
+    "thousandths": (["VALUE", "double"], puts("ab", [1.234, 12.345])),
+    "dup": (["DUP"], puts("kkkak", "31323")),
+    "empty": (["FIELDS", "x", "int"], []),
+    "recno": (["TYPE", "recno", "RECLEN", 2], with_holes([[b"\0 "]] * 5)),
+    "recno fields": (
+        ["TYPE", "recno", "RECLEN", 40, "FIELDS", "x", "text"],
+        with_holes([["x", ""], [], ["x", "a"], ["x", ""]]),
+    ),
+    "fields": (
+        ["KEY", "text", "FIELDS", "key", "text", "KEY", "bytes", "=n", "int", " a, b ", "double"],
+        list(sparse_records()),
+    ),
+}
+
+
+def make(client, kind):
+    options, writes = TABLES[kind]
+    fill(client, ("TP.CREATE", "t", *options), *writes)
+
+
+def export(server, *flags, status=0):
+    return run_tpctl("export", server.url, "t", *flags, text=False, status=status)
+
+
+def load(server, data, table, *flags):
+    run_tpctl("import", server.url, "-", "--table", table, *flags, input=data, text=False)
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_export_then_import_gives_the_same_records(server, client, scratch, kind):
+    make(client, kind)
+    dump = export(server, "--format", "dump").stdout
+    run("db5.3_load", scratch / "t.db", input=dump, text=False)
+    ways = {
+        "csv": (export(server).stdout, "--unguard"),
+        "unguarded": (export(server, "--no-guard", "--bom").stdout,),
+        "dump": (dump,),
+        "berkeley": (run("db5.3_dump", "-k", scratch / "t.db", text=False).stdout,),
+    }
+    for way, (data, *flags) in ways.items():
+        client("TP.CREATE", "-", way, *TABLES[kind][0])
+        load(server, data, way, *flags)
+        assert records(client, way) == records(client, "t"), way
+
+
+def test_nothing_exported_would_run_as_a_formula(server, client):
+    make(client, "fields")
+    text = export(server).stdout.decode().replace("\0", "")
+    rows = list(csv.reader(io.StringIO(text, newline="")))
+    assert len(rows) == client("TP.COUNT", "-", "t") + 1
+    assert {f"'{formula}" for formula in FORMULAS} <= {row[0] for row in rows}
+    for cell in (cell for row in rows for cell in row):
+        if cell.lstrip(" ").startswith(tuple("=+-@\t\r")):
+            assert cell[0] == "-" and cell[1].isdigit() and float(cell) <= 0
+    assert "-5" in {row[3] for row in rows}
+
+
+def test_the_guard_is_undone_only_on_request(server, client):
+    fill(client, ("TP.CREATE", "t", "KEY", "text", "VALUE", "text"), ("TP.PUT", "t", "a", "=1"))
+    data = export(server, "--key", "name").stdout
+    assert data == b"name,value\na,'=1\n"
+    load(server, data, "kept")
+    assert records(client, "kept") == [(b"a", {"value": b"'=1"})]
+
+
+@pytest.mark.parametrize(
+    ("options", "writes", "flags"),
+    [
+        ([], puts([b"\0", b"a"], [b"", b"\\\xff"]), []),
+        (["DUP"], puts("akk", "212"), []),
+        (["DUP"], puts("akk", "212"), ["--lmdb"]),
+        (["TYPE", "recno", "RECLEN", 2], with_holes([["ab"]] * 4), ["--lmdb"]),
+        ([], puts(range(1500), [b"v" * 2100] * 1500), ["--lmdb"]),
+    ],
+)
+def test_a_dump_loads_in_lmdb(server, client, scratch, options, writes, flags):
+    fill(client, ("TP.CREATE", "t", *options), *writes)
+    dump = export(server, "--format", "dump", "--database", "named", *flags).stdout
+    run("mdb_load", "-n", scratch / "t.mdb", input=dump, text=False)
+    load(server, run("mdb_dump", "-n", "-a", scratch / "t.mdb", text=False).stdout, "back")
+    assert records(client, "back") == records(client, "t")
+
+
+@pytest.mark.parametrize(("kind", "cause"), [("bytes", b"empty"), ("dup", b"repeat")])
+def test_what_lmdb_cannot_hold_is_said(server, client, kind, cause):
+    make(client, kind)
+    assert cause in export(server, "--format", "dump").stderr
+    refused = export(server, "--lmdb", status=1)
+    assert cause in refused.stderr and refused.stdout == b""
+
+
+def test_an_export_blocks_writers_of_its_table_alone_and_sees_one_state(server, client):
+    fill(client, ("TP.CREATE", "t", "KEY", "int"), *puts(range(3000), ["v" * 500] * 3000))
+    command = [TPCTL, "export", server.url, "t", "--quiet"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment()) as exporter:
+        assert exporter.stdout.readline() == b"key,value\n"  # The full pipe now stalls it.
+        client("TP.CREATE", "-", "other")
+        client("TP.BEGIN", "w", "TIMEOUT", 0)
+        with raises("TIMEOUT"):
+            client("TP.PUT", "w", "t", 2999, "changed")
+        assert exporter.stdout.read() == b"".join(b"%d,%b\n" % (n, b"v" * 500) for n in range(3000))
+    assert exporter.returncode == 0
+    help_text = " ".join(run_tpctl("export", "--help").stdout.split())
+    assert "blocks them" in help_text and "backup" in help_text
+
+
+def test_failures_are_reported(server, client):
+    assert b"NOTABLE" in export(server, status=1).stderr
+    client("TP.CREATE", "-", "t", "TYPE", "raw")
+    assert b"raw" in export(server, status=1).stderr
+    client("TP.CREATE", "-", "u")
+    done = run("sh", "-c", '"$0" export "$1" u >/dev/full', TPCTL, server.url, status=1)
+    assert "No space left" in done.stderr
