@@ -27,8 +27,9 @@ void tp_wire_rights_format(unsigned held, char text[TP_WIRE_RIGHTS_BYTES]);
 #define TP_CMD_ON_TABLE 2U     /* Its second argument names a table. */
 #define TP_CMD_BEFORE_LOGIN 4U /* Needs no login. */
 #define TP_CMD_NOT_IN_SCRIPT 8U
-#define TP_CMD_NOT_QUEUED 16U /* Runs at once after MULTI. */
-#define TP_CMD_ALONE 32U      /* Refused while the connection has a transaction open. */
+#define TP_CMD_NOT_QUEUED 16U   /* Runs at once after MULTI. */
+#define TP_CMD_ALONE 32U        /* Refused while the connection has a transaction open. */
+#define TP_CMD_NOT_IN_MULTI 64U /* It could not be undone or run again. */
 
 #define TP_CMD_ANY_ARGS UINT32_MAX
 
@@ -118,7 +119,7 @@ typedef struct tp_wire_command {
     const char *usage; /* Keywords in upper case, [optional], one|other, repeated... */
     uint32_t args_min; /* The name is not counted. */
     uint32_t args_max;
-    unsigned right; /* One TP_RIGHT_, or 0 if any login will do. */
+    unsigned right; /* Any one of these will do; with 0, any login. */
     unsigned flags;
     const char *group;
     const char *summary;

@@ -73,15 +73,6 @@ is_blank(char c)
     return c == ' ' || c == '\t' || c == '\r';
 }
 
-static int
-hex_digit(char c)
-{
-    if (c >= '0' && c <= '9')
-        return c - '0';
-    int lower = c | 0x20;
-    return lower >= 'a' && lower <= 'f' ? lower - 'a' + 10 : -1;
-}
-
 /* Decode the escape whose backslash is just before line[*at]. */
 static char
 unescape(const char *line, size_t size, size_t *at)
@@ -90,9 +81,10 @@ unescape(const char *line, size_t size, size_t *at)
     static const char meanings[] = "\n\r\t\b\a";
 
     char c = line[(*at)++];
-    if (c == 'x' && size - *at >= 2 && hex_digit(line[*at]) >= 0 && hex_digit(line[*at + 1]) >= 0) {
+    if (c == 'x' && size - *at >= 2 && tp_resp_hex_digit(line[*at]) >= 0 &&
+        tp_resp_hex_digit(line[*at + 1]) >= 0) {
         *at += 2;
-        return (char)(hex_digit(line[*at - 2]) * 16 + hex_digit(line[*at - 1]));
+        return (char)(tp_resp_hex_digit(line[*at - 2]) * 16 + tp_resp_hex_digit(line[*at - 1]));
     }
     const char *letter = memchr(letters, c, sizeof letters - 1);
     return (char)(letter != NULL ? meanings[letter - letters] : c);

@@ -39,6 +39,15 @@ bool tp_resp_is(tp_resp_arg arg, const char *keyword);
 /* Read a decimal with an optional sign, and nothing else.  False if it is none or overflows. */
 bool tp_resp_parse_int(const char *data, size_t size, int64_t *value_out);
 
+/* Read a size such as 4096, 256M, "256 MB" or 1GiB.  Units are powers of 1,024, in either case. */
+bool tp_resp_parse_size(const char *data, size_t size, uint64_t *bytes_out);
+
+/* The value of a hexadecimal digit, or -1. */
+int tp_resp_hex_digit(char c);
+
+/* How many of the first bytes are valid UTF-8. */
+size_t tp_resp_utf8_span(const char *data, size_t size);
+
 /* Write value in decimal, with no NUL, and return its length. */
 #define TP_RESP_INT_BYTES 20
 size_t tp_resp_format_int(int64_t value, char text[TP_RESP_INT_BYTES]);

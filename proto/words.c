@@ -50,3 +50,76 @@ tp_resp_format_int(int64_t value, char text[TP_RESP_INT_BYTES])
     } while (magnitude > 0);
     return size;
 }
+
+int
+tp_resp_hex_digit(char c)
+{
+    if (c >= '0' && c <= '9')
+        return c - '0';
+    int lower = c | 0x20;
+    return lower >= 'a' && lower <= 'f' ? lower - 'a' + 10 : -1;
+}
+
+bool
+tp_resp_parse_size(const char *data, size_t size, uint64_t *bytes_out)
+{
+    static const char *const units[][3] = {
+        {"", "B", "B"},     {"K", "KB", "KIB"}, {"M", "MB", "MIB"},
+        {"G", "GB", "GIB"}, {"T", "TB", "TIB"},
+    };
+
+    size_t at = 0;
+    while (at < size && data[at] >= '0' && data[at] <= '9')
+        at++;
+    int64_t number;
+    if (!tp_resp_parse_int(data, at, &number))
+        return false;
+    while (at < size && (data[at] == ' ' || data[at] == '\t'))
+        at++;
+
+    tp_resp_arg unit = {data + at, size - at};
+    for (size_t power = 0; power < sizeof units / sizeof units[0]; power++) {
+        const char *const *names = units[power];
+        if (!tp_resp_is(unit, names[0]) && !tp_resp_is(unit, names[1]) &&
+            !tp_resp_is(unit, names[2]))
+            continue;
+        if (number > INT64_MAX >> (10 * power))
+            return false;
+        *bytes_out = (uint64_t)number << (10 * power);
+        return true;
+    }
+    return false;
+}
+
+/* The length of the character that starts with a byte above 127, or 0 if it is not valid. */
+static size_t
+utf8_sequence(const unsigned char *bytes, size_t size)
+{
+    static const uint32_t smallest[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
+
+    size_t length = bytes[0] >= 0xf0 ? 4 : bytes[0] >= 0xe0 ? 3 : 2;
+    if (bytes[0] < 0xc0 || bytes[0] > 0xf4 || length > size)
+        return 0;
+    uint32_t point = bytes[0] & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((bytes[i] & 0xc0) != 0x80)
+            return 0;
+        point = point << 6 | (bytes[i] & 0x3fU);
+    }
+    bool surrogate = point >= 0xd800 && point <= 0xdfff;
+    return point < smallest[length] || point > 0x10ffff || surrogate ? 0 : length;
+}
+
+size_t
+tp_resp_utf8_span(const char *data, size_t size)
+{
+    const unsigned char *bytes = (const unsigned char *)data;
+    size_t at = 0;
+    while (at < size) {
+        size_t length = bytes[at] < 0x80 ? 1 : utf8_sequence(bytes + at, size - at);
+        if (length == 0)
+            break;
+        at += length;
+    }
+    return at;
+}

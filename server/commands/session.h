@@ -60,6 +60,9 @@ typedef struct tp_server_hooks {
     /* Run work(argument), which hashes a password, on another thread; return when it is done. */
     void (*offload)(void *context, void (*work)(void *), void *argument);
 
+    /* Let other clients run, between the steps of a long TP.MGET or EXEC. */
+    void (*yield)(void *context);
+
     /* Before a password is checked.  May wait; false refuses the attempt with LIMIT. */
     bool (*login_begin)(void *context, void *client);
     /* After it, and before the reply.  May wait.  `user` is quoted, and safe in a log. */

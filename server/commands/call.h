@@ -1,0 +1,332 @@
+/*
+ * call.h - what the commands' handlers share.  Private to this directory.
+ *
+ * A handler reads its arguments, calls libtp and writes one value to the sink.  It returns false
+ * on failure, with the cause in *call->err; the dispatcher then replaces whatever was written by
+ * that error and fails the transaction.  So do the functions here that return bool.
+ */
+#ifndef TP_COMMANDS_CALL_H
+#define TP_COMMANDS_CALL_H
+
+#include "server/commands/session.h"
+
+#define TP_COUNT_OF(array) (sizeof(array) / sizeof(array)[0])
+#define TP_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+
+typedef char tp_name[TP_NAME_BYTES_MAX + 1];
+
+/* ---- Sessions ---- */
+
+/* One open transaction.  A session's frames are a stack: each is the child of the one below. */
+typedef struct tp_frame {
+    tp_txn *txn;          /* NULL once it has been rolled back for being idle. */
+    tp_wire_code failure; /* The first error's code. */
+    uint32_t idle_ms;
+    size_t name_size; /* 0 for the transaction of a "-" command. */
+    tp_name name;
+} tp_frame;
+
+/* The error that is about to be sent. */
+typedef struct tp_pending_error {
+    tp_error core;
+    tp_wire_code wire_code; /* If not TP_WIRE_OK, replaces core.code. */
+    tp_resp_buffer text;    /* If not empty, replaces core.message. */
+} tp_pending_error;
+
+typedef struct tp_multi {
+    bool open;
+    bool has_dash;        /* A queued command needs the shared transaction. */
+    tp_wire_code failure; /* Of the first request that could not be queued. */
+    size_t count;
+    size_t unrun; /* During EXEC, the commands after the running one. */
+    size_t limit_bytes;
+    tp_resp_buffer queue; /* The requests, in RESP. */
+} tp_multi;
+
+typedef enum tp_backup_state {
+    TP_BACKUP_NONE,
+    TP_BACKUP_RUNNING,
+    TP_BACKUP_COMPLETE,
+    TP_BACKUP_EXPIRED
+} tp_backup_state;
+
+struct tp_service {
+    tp_db *db;
+    tp_service_options options;
+    bool has_users;
+    uint64_t user_changes;
+    tp_session **sessions; /* In order of id. */
+    size_t session_count;
+    size_t session_capacity;
+};
+
+struct tp_session {
+    tp_service *service;
+    tp_frame *frames;
+    size_t depth;
+    size_t frame_capacity;
+
+    /* A script or an EXEC sees only the frames from here up, and the one below them as "-". */
+    size_t floor;
+    size_t script_depth;
+    bool worked;         /* The outermost transaction has run a command, */
+    bool may_hold_locks; /* and had done so before the running one. */
+
+    tp_lsn gate;
+    bool gate_raised; /* By the running request. */
+
+    tp_trust trust;
+    bool logged_in;
+    bool has_quit;
+    bool hung_up;
+    unsigned rights;
+
+    tp_multi multi;
+    tp_backup *backup;
+    tp_backup_state backup_state;
+    tp_resp_buffer scratch; /* For one handler, if it runs no other. */
+
+    uint64_t id;
+    void *client;
+    char *address; /* Each of these four may be NULL. */
+    char *name;
+    char *library_name;
+    char *library_version;
+    tp_name user; /* Empty unless it logged in as one. */
+
+    tp_pending_error error;
+};
+
+tp_session *tp_service_find_session(const tp_service *service, uint64_t id);
+
+/* Give a session the login and rights that its trust allows. */
+void tp_session_apply_trust(tp_session *session);
+
+/* ---- Calls ---- */
+
+typedef struct tp_call {
+    tp_session *session;
+    tp_db *db;
+    tp_sink *sink;
+    tp_error *err;
+    const tp_wire_command *command;
+    size_t argc; /* The command's name is not among them. */
+    const tp_resp_arg *argv;
+    tp_txn *txn;   /* For TP_CMD_IN_TXN. */
+    tp_name table; /* For TP_CMD_ON_TABLE. */
+} tp_call;
+
+typedef bool tp_handler(tp_call *call);
+
+/* dispatch.c */
+
+/* Set up a call that has no command yet. */
+void tp_call_init(tp_call *call, tp_session *session, tp_sink *sink);
+
+/* Look up a request's command, and check the login, the right and the count of arguments. */
+bool tp_call_admit(tp_call *call, size_t argc, const tp_resp_arg *argv);
+
+/* Run an admitted call: in the transaction that it names, or in call->txn as it stands. */
+bool tp_call_dispatch(tp_call *call);
+bool tp_call_handle(tp_call *call);
+
+bool tp_call_require(tp_call *call, unsigned rights, const char *what);
+
+/* Call at each step of a long request: now and then it lets other clients run. */
+void tp_call_step(const tp_call *call, size_t step);
+
+/* frames.c */
+
+/* The frame that a request's txn argument means, or NULL. */
+tp_frame *tp_frame_find(tp_session *session, tp_resp_arg name);
+
+/* The same, if it is the innermost.  It may have failed. */
+bool tp_frame_innermost(tp_call *call, tp_resp_arg name, tp_frame **frame_out);
+
+/* Get ABORTED if the frame has failed. */
+bool tp_frame_check(tp_call *call, tp_frame *frame);
+
+/* Begin a transaction and push it.  Pointers to frames do not survive this. */
+bool tp_frame_push(tp_call *call, tp_resp_arg name, tp_txn_options *options, uint32_t idle_ms);
+
+/* Commit the innermost frame, or abort all but the first `keep`.  They end whatever the result. */
+bool tp_frame_commit(tp_session *session, tp_error *err);
+bool tp_frames_abort(tp_session *session, size_t keep, tp_error *err);
+
+/* Roll everything back but keep the frames, so that their names get ABORTED. */
+void tp_frames_expire(tp_session *session);
+
+/* Fail the innermost frame. */
+void tp_frames_fail(tp_session *session, tp_wire_code code);
+
+/* Run body in a transaction of its own, and again if that loses a deadlock. */
+bool tp_call_alone(tp_call *call, tp_handler *body);
+
+/* Run body, which runs commands, with the innermost frame as their "-" and no other in sight. */
+bool tp_call_enclosed(tp_call *call, tp_handler *body);
+
+/* arguments.c */
+
+static inline bool
+tp_is_dash(tp_resp_arg arg)
+{
+    return arg.size == 1 && arg.data[0] == '-';
+}
+
+static inline tp_bytes
+tp_arg_bytes(tp_resp_arg arg)
+{
+    return (tp_bytes){arg.data, arg.size};
+}
+
+/* libtp converts it to the type that the table declares. */
+static inline tp_value
+tp_arg_value(tp_resp_arg arg)
+{
+    return (tp_value){.type = TP_BYTES, .as.bytes = {arg.data, arg.size}};
+}
+
+/* `what` names the argument in an error: "a table name", "LIMIT". */
+bool tp_arg_text(tp_call *call, tp_resp_arg arg, const char *what);
+bool tp_arg_name(tp_call *call, tp_resp_arg arg, const char *what, char *name_out);
+bool tp_arg_table(tp_call *call, tp_resp_arg arg, char *name_out);
+bool tp_arg_number(tp_call *call, tp_resp_arg arg, const char *what, uint64_t low, uint64_t high,
+                   uint64_t *number_out);
+
+/* Read an option's value if it was given: a lock timeout as libtp wants it, and a LIMIT. */
+bool tp_arg_timeout(tp_call *call, const tp_resp_arg *arg, int64_t *timeout_ms);
+bool tp_arg_limit(tp_call *call, const tp_resp_arg *arg, size_t *limit);
+
+/* Find arg among upper-case keywords. */
+bool tp_arg_choice(tp_call *call, tp_resp_arg arg, const char *what, const char *const *keywords,
+                   size_t count, size_t *index_out);
+
+/* The same for the first argument, with the error of an unknown command. */
+bool tp_arg_subcommand(tp_call *call, const char *const *keywords, size_t count, size_t *index_out);
+
+typedef enum tp_option_kind {
+    TP_OPTION_FLAG,
+    TP_OPTION_VALUE,
+    TP_OPTION_PAIR,
+    TP_OPTION_REST /* One or more values, to the end of the request. */
+} tp_option_kind;
+
+typedef struct tp_option {
+    const char *keyword;
+    tp_option_kind kind;
+} tp_option;
+
+/* Read the options from argv[first] on.  found[i] is option i's first value or its flag, or NULL.
+ */
+bool tp_arg_options(tp_call *call, size_t first, const tp_option *options, size_t count,
+                    const tp_resp_arg **found);
+
+/* Read the arguments from argv[first] on as field and value pairs, kept in the scratch buffer. */
+bool tp_arg_fields(tp_call *call, size_t first, tp_value *fields_out);
+
+/* Read them as a record: one value, or such pairs. */
+bool tp_arg_record(tp_call *call, size_t first, tp_value *value_out);
+
+/* Room in the scratch buffer, whose contents are lost.  NULL is a failure. */
+void *tp_call_scratch(tp_call *call, size_t size);
+
+/* reply.c */
+
+/* These three always return false. */
+bool tp_call_fail(tp_call *call, tp_wire_code code, const char *format, ...) TP_PRINTF(3);
+bool tp_call_wrong_count(tp_call *call);
+bool tp_call_no_memory(tp_call *call);
+
+/* A client's word in quotes, escaped and shortened, for a message. */
+typedef struct tp_quoted {
+    char text[128];
+} tp_quoted;
+tp_quoted tp_quote(tp_resp_arg arg);
+
+tp_wire_code tp_error_code(const tp_pending_error *error);
+void tp_error_clear(tp_pending_error *error);
+
+/* Whether the sink has taken all of the reply so far.  Ask before what cannot be undone. */
+bool tp_reply_fits(tp_call *call);
+bool tp_reply_ok(tp_call *call);
+
+/* Reply OK if status is TP_OK. */
+bool tp_reply_status(tp_call *call, tp_status status);
+
+void tp_reply_value(tp_sink *sink, const tp_value *value);
+
+/* An entry of a map. */
+void tp_reply_text_entry(tp_sink *sink, const char *key, const char *text);
+void tp_reply_count_entry(tp_sink *sink, const char *key, uint64_t count);
+void tp_reply_number_entry(tp_sink *sink, const char *key, uint64_t number);
+
+/* Append to a text; a failure is noted in *ok. */
+void tp_text_printf(tp_resp_buffer *text, bool *ok, const char *format, ...) TP_PRINTF(3);
+
+/* Reply with the text, and free it. */
+bool tp_reply_text(tp_call *call, tp_resp_buffer *text, bool ok);
+
+/* list.c: an array whose length is known only at its end. */
+
+typedef struct tp_list {
+    tp_sink sink;
+    tp_resp_buffer tape;
+    size_t count;
+} tp_list;
+
+void tp_list_init(tp_list *list, const tp_call *call);
+
+/* Add an item by writing one value to this sink.  It takes no null, status, double or error. */
+tp_sink *tp_list_item(tp_list *list);
+tp_name_visitor tp_list_name;
+
+/* If status is TP_OK, reply with the array.  Either way, free it. */
+bool tp_list_reply(tp_list *list, tp_call *call, tp_status status);
+
+/* ---- Shared by families of commands ---- */
+
+/* scans.c: reply with every record of a built-in table, as write_item shows it. */
+typedef bool tp_row_writer(tp_call *call, const tp_row *row, tp_sink *sink);
+bool tp_reply_rows(tp_call *call, const char *table, tp_row_writer *write_item);
+
+/* multi.c */
+bool tp_multi_queue(tp_call *call);
+void tp_multi_reset(tp_multi *multi);
+
+/* backup.c */
+void tp_backup_stop(tp_session *session, tp_backup_state state);
+
+/* users.c */
+tp_status tp_users_exist(tp_txn *txn, bool *exist_out, tp_error *err);
+bool tp_login_by_name(tp_call *call, tp_resp_arg user);
+bool tp_login_by_password(tp_call *call, tp_resp_arg user, tp_resp_arg password);
+
+/* admin.c: what TP.STATS gives, as lines of INFO. */
+void tp_stats_describe(const tp_service *service, tp_resp_buffer *text, bool *ok);
+
+/* ---- Handlers ---- */
+
+/* clang-format off */
+tp_handler tp_cmd_begin, tp_cmd_commit, tp_cmd_abort, tp_cmd_outcome, tp_cmd_prepare,
+    tp_cmd_prepared, tp_cmd_resolve;
+tp_handler tp_cmd_multi, tp_cmd_exec, tp_cmd_discard;
+tp_handler tp_cmd_create, tp_cmd_drop, tp_cmd_tables, tp_cmd_describe, tp_cmd_count,
+    tp_cmd_index_create, tp_cmd_index_drop, tp_cmd_version, tp_cmd_expect;
+tp_handler tp_cmd_get, tp_cmd_mget, tp_cmd_put, tp_cmd_insert, tp_cmd_update, tp_cmd_del,
+    tp_cmd_append, tp_cmd_incr;
+tp_handler tp_cmd_scan, tp_cmd_putat, tp_cmd_delat;
+tp_handler tp_cmd_proc_define, tp_cmd_proc_drop, tp_cmd_proc_list, tp_cmd_call, tp_cmd_eval;
+tp_handler tp_cmd_lock_acquire, tp_cmd_lock_upgrade, tp_cmd_lock_downgrade, tp_cmd_lock_release,
+    tp_cmd_lock_releaseall, tp_cmd_lock_list;
+tp_handler tp_cmd_buf_alloc, tp_cmd_buf_get, tp_cmd_buf_write, tp_cmd_buf_unpin;
+tp_handler tp_cmd_log_append, tp_cmd_log_flush, tp_cmd_log_read, tp_cmd_log_scan;
+tp_handler tp_cmd_checkpoint, tp_cmd_stats, tp_cmd_kill, tp_cmd_cache_resize, tp_cmd_cache_empty,
+    tp_cmd_verify;
+tp_handler tp_cmd_backup_begin, tp_cmd_backup_read, tp_cmd_backup_end;
+tp_handler tp_cmd_user_add, tp_cmd_user_set, tp_cmd_user_drop, tp_cmd_user_list;
+tp_handler tp_cmd_hello, tp_cmd_auth, tp_cmd_ping, tp_cmd_echo, tp_cmd_quit, tp_cmd_info,
+    tp_cmd_client;
+tp_handler tp_cmd_command;
+/* clang-format on */
+
+#endif

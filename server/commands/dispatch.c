@@ -1,0 +1,271 @@
+/* dispatch.c - from a request to its handler, and from a failure to its error reply. */
+#include "server/commands/call.h"
+#include "tp_host.h"
+
+#include <assert.h>
+
+#define SCRATCH_KEPT_BYTES 8192
+#define STEPS_PER_TURN 1024
+
+static_assert((int)TP_WIRE_DEADLOCK == (int)TP_DEADLOCK && (int)TP_WIRE_IO == (int)TP_IO,
+              "a cast must turn a tp_status into a tp_wire_code");
+static_assert(TP_RESP_ARG_BYTES_MAX == TP_VALUE_BYTES_MAX, "an argument must hold any value");
+
+static tp_handler *const handlers[TP_WIRE_COMMAND_COUNT] = {
+    [TP_CMD_BEGIN] = tp_cmd_begin,
+    [TP_CMD_COMMIT] = tp_cmd_commit,
+    [TP_CMD_ABORT] = tp_cmd_abort,
+    [TP_CMD_OUTCOME] = tp_cmd_outcome,
+    [TP_CMD_PREPARE] = tp_cmd_prepare,
+    [TP_CMD_PREPARED] = tp_cmd_prepared,
+    [TP_CMD_RESOLVE] = tp_cmd_resolve,
+    [TP_CMD_MULTI] = tp_cmd_multi,
+    [TP_CMD_EXEC] = tp_cmd_exec,
+    [TP_CMD_DISCARD] = tp_cmd_discard,
+    [TP_CMD_CREATE] = tp_cmd_create,
+    [TP_CMD_DROP] = tp_cmd_drop,
+    [TP_CMD_TABLES] = tp_cmd_tables,
+    [TP_CMD_DESCRIBE] = tp_cmd_describe,
+    [TP_CMD_COUNT] = tp_cmd_count,
+    [TP_CMD_INDEX_CREATE] = tp_cmd_index_create,
+    [TP_CMD_INDEX_DROP] = tp_cmd_index_drop,
+    [TP_CMD_VERSION] = tp_cmd_version,
+    [TP_CMD_EXPECT] = tp_cmd_expect,
+    [TP_CMD_GET] = tp_cmd_get,
+    [TP_CMD_MGET] = tp_cmd_mget,
+    [TP_CMD_PUT] = tp_cmd_put,
+    [TP_CMD_INSERT] = tp_cmd_insert,
+    [TP_CMD_UPDATE] = tp_cmd_update,
+    [TP_CMD_DEL] = tp_cmd_del,
+    [TP_CMD_APPEND] = tp_cmd_append,
+    [TP_CMD_INCR] = tp_cmd_incr,
+    [TP_CMD_SCAN] = tp_cmd_scan,
+    [TP_CMD_PUTAT] = tp_cmd_putat,
+    [TP_CMD_DELAT] = tp_cmd_delat,
+    [TP_CMD_PROC_DEFINE] = tp_cmd_proc_define,
+    [TP_CMD_PROC_DROP] = tp_cmd_proc_drop,
+    [TP_CMD_PROC_LIST] = tp_cmd_proc_list,
+    [TP_CMD_CALL] = tp_cmd_call,
+    [TP_CMD_EVAL] = tp_cmd_eval,
+    [TP_CMD_LOCK_ACQUIRE] = tp_cmd_lock_acquire,
+    [TP_CMD_LOCK_UPGRADE] = tp_cmd_lock_upgrade,
+    [TP_CMD_LOCK_DOWNGRADE] = tp_cmd_lock_downgrade,
+    [TP_CMD_LOCK_RELEASE] = tp_cmd_lock_release,
+    [TP_CMD_LOCK_RELEASEALL] = tp_cmd_lock_releaseall,
+    [TP_CMD_LOCK_LIST] = tp_cmd_lock_list,
+    [TP_CMD_BUF_ALLOC] = tp_cmd_buf_alloc,
+    [TP_CMD_BUF_GET] = tp_cmd_buf_get,
+    [TP_CMD_BUF_WRITE] = tp_cmd_buf_write,
+    [TP_CMD_BUF_UNPIN] = tp_cmd_buf_unpin,
+    [TP_CMD_LOG_APPEND] = tp_cmd_log_append,
+    [TP_CMD_LOG_FLUSH] = tp_cmd_log_flush,
+    [TP_CMD_LOG_READ] = tp_cmd_log_read,
+    [TP_CMD_LOG_SCAN] = tp_cmd_log_scan,
+    [TP_CMD_CHECKPOINT] = tp_cmd_checkpoint,
+    [TP_CMD_STATS] = tp_cmd_stats,
+    [TP_CMD_KILL] = tp_cmd_kill,
+    [TP_CMD_CACHE_RESIZE] = tp_cmd_cache_resize,
+    [TP_CMD_CACHE_EMPTY] = tp_cmd_cache_empty,
+    [TP_CMD_VERIFY] = tp_cmd_verify,
+    [TP_CMD_BACKUP_BEGIN] = tp_cmd_backup_begin,
+    [TP_CMD_BACKUP_READ] = tp_cmd_backup_read,
+    [TP_CMD_BACKUP_END] = tp_cmd_backup_end,
+    [TP_CMD_USER_ADD] = tp_cmd_user_add,
+    [TP_CMD_USER_SET] = tp_cmd_user_set,
+    [TP_CMD_USER_DROP] = tp_cmd_user_drop,
+    [TP_CMD_USER_LIST] = tp_cmd_user_list,
+    [TP_CMD_HELLO] = tp_cmd_hello,
+    [TP_CMD_AUTH] = tp_cmd_auth,
+    [TP_CMD_PING] = tp_cmd_ping,
+    [TP_CMD_ECHO] = tp_cmd_echo,
+    [TP_CMD_QUIT] = tp_cmd_quit,
+    [TP_CMD_INFO] = tp_cmd_info,
+    [TP_CMD_CLIENT] = tp_cmd_client,
+    [TP_CMD_COMMAND] = tp_cmd_command,
+};
+
+void
+tp_call_init(tp_call *call, tp_session *session, tp_sink *sink)
+{
+    call->session = session;
+    call->db = session->service->db;
+    call->sink = sink;
+    call->err = &session->error.core;
+    call->command = NULL;
+    call->argc = 0;
+    call->argv = NULL;
+    call->txn = NULL;
+    call->table[0] = '\0';
+}
+
+bool
+tp_call_require(tp_call *call, unsigned rights, const char *what)
+{
+    const tp_session *session = call->session;
+    if (rights == 0 || (session->rights & (rights | TP_RIGHT_ADMIN)) != 0)
+        return true;
+
+    char needed[TP_WIRE_RIGHTS_BYTES];
+    tp_wire_rights_format(rights, needed);
+    bool several = (rights & (rights - 1)) != 0;
+    return tp_call_fail(call, TP_WIRE_DENIED, "%s needs %s %s, which user %s does not have", what,
+                        several ? "one of the rights" : "the right", needed,
+                        tp_quote(tp_resp_word(session->user)).text);
+}
+
+void
+tp_call_step(const tp_call *call, size_t step)
+{
+    const tp_server_hooks *hooks = &call->session->service->options.server;
+    if (step % STEPS_PER_TURN == STEPS_PER_TURN - 1 && hooks->yield != NULL)
+        hooks->yield(hooks->context);
+}
+
+static bool
+unknown_command(tp_call *call, tp_resp_arg name)
+{
+    /* People who know Redis leave the prefix out. */
+    char prefixed[32] = "TP.";
+    const tp_wire_command *meant = NULL;
+    if (name.size > 0 && name.size <= sizeof prefixed - 3) {
+        memcpy(prefixed + 3, name.data, name.size);
+        meant = tp_wire_command_find(prefixed, name.size + 3);
+    }
+    if (meant != NULL) {
+        return tp_call_fail(call, TP_WIRE_ERR, "unknown command %s; did you mean %s %s?",
+                            tp_quote(name).text, meant->name, meant->usage);
+    }
+    return tp_call_fail(call, TP_WIRE_ERR, "unknown command %s; COMMAND LIST gives their names",
+                        tp_quote(name).text);
+}
+
+bool
+tp_call_admit(tp_call *call, size_t argc, const tp_resp_arg *argv)
+{
+    const tp_session *session = call->session;
+    if (session->hung_up)
+        return tp_call_fail(call, TP_WIRE_ABORTED, "the client has gone");
+    if (argc == 0)
+        return tp_call_fail(call, TP_WIRE_ERR, "the request is empty");
+
+    const tp_wire_command *command = tp_wire_command_find(argv[0].data, argv[0].size);
+    if (command == NULL)
+        return unknown_command(call, argv[0]);
+    call->command = command;
+    call->argc = argc - 1;
+    call->argv = argv + 1;
+
+    if (!session->logged_in && (command->flags & TP_CMD_BEFORE_LOGIN) == 0)
+        return tp_call_fail(call, TP_WIRE_NOAUTH, "log in first, with AUTH user password");
+    if (call->argc < command->args_min || call->argc > command->args_max)
+        return tp_call_wrong_count(call);
+    if (session->script_depth > 0 && (command->flags & TP_CMD_NOT_IN_SCRIPT) != 0)
+        return tp_call_fail(call, TP_WIRE_INVALID, "a script cannot run %s", command->name);
+    return tp_call_require(call, command->right, command->name);
+}
+
+bool
+tp_call_handle(tp_call *call)
+{
+    unsigned flags = call->command->flags;
+    if ((flags & TP_CMD_ON_TABLE) != 0 && !tp_arg_table(call, call->argv[1], call->table))
+        return false;
+    if ((flags & TP_CMD_IN_TXN) != 0) {
+        call->session->may_hold_locks = call->session->worked;
+        call->session->worked = true;
+    }
+    return handlers[tp_wire_command_id_of(call->command)](call) && tp_reply_fits(call);
+}
+
+bool
+tp_call_dispatch(tp_call *call)
+{
+    const tp_wire_command *command = call->command;
+    bool in_transaction = call->session->depth > 0;
+
+    if ((command->flags & TP_CMD_IN_TXN) != 0) {
+        if (!in_transaction && tp_is_dash(call->argv[0]))
+            return tp_call_alone(call, tp_call_handle);
+
+        tp_frame *frame;
+        if (!tp_frame_innermost(call, call->argv[0], &frame) || !tp_frame_check(call, frame))
+            return false;
+        call->txn = frame->txn;
+    } else if ((command->flags & TP_CMD_ALONE) != 0 && in_transaction) {
+        return tp_call_fail(call, TP_WIRE_INVALID, "cannot run %s inside a transaction",
+                            command->name);
+    }
+    return tp_call_handle(call);
+}
+
+/* Replace the reply by the pending error. */
+static tp_wire_code
+send_error(tp_session *session, tp_sink *sink)
+{
+    tp_pending_error *error = &session->error;
+    tp_wire_code code = tp_error_code(error);
+    if (sink != NULL && error->text.size > 0)
+        tp_sink_error(sink, code, error->text.data, error->text.size);
+    else if (sink != NULL)
+        tp_sink_error(sink, code, error->core.message, strlen(error->core.message));
+    tp_error_clear(error);
+    return code;
+}
+
+/* Send the error of a request that came when `depth` frames were open, and fail what it must. */
+static tp_wire_code
+fail_request(tp_session *session, size_t depth, tp_sink *sink)
+{
+    tp_wire_code code = send_error(session, sink);
+
+    /* If the request ended the innermost frame, as a commit does, its parent goes on. */
+    if (session->depth > 0 && session->depth >= depth)
+        tp_frames_fail(session, code);
+    if (session->multi.open && session->multi.failure == TP_WIRE_OK)
+        session->multi.failure = code;
+    return code;
+}
+
+static bool
+pass_gate(tp_call *call)
+{
+    tp_session *session = call->session;
+    if (!session->gate_raised || session->script_depth > 0)
+        return true;
+    session->gate_raised = false;
+    return session->service->options.gated ||
+           tp_gate_wait(call->db, session->gate, call->err) == TP_OK;
+}
+
+tp_wire_code
+tp_session_execute(tp_session *session, size_t argc, const tp_resp_arg *argv, tp_sink *sink)
+{
+    size_t depth = session->depth;
+    tp_call call;
+    tp_call_init(&call, session, sink);
+    tp_sink_begin(sink);
+
+    bool ok = tp_call_admit(&call, argc, argv);
+    if (ok && session->multi.open && (call.command->flags & TP_CMD_NOT_QUEUED) == 0)
+        ok = tp_multi_queue(&call);
+    else if (ok)
+        ok = tp_call_dispatch(&call);
+
+    tp_wire_code code = ok ? TP_WIRE_OK : fail_request(session, depth, sink);
+    if (!pass_gate(&call))
+        code = send_error(session, sink);
+    if (session->scratch.capacity > SCRATCH_KEPT_BYTES)
+        tp_resp_buffer_free(&session->scratch);
+    return code;
+}
+
+void
+tp_session_refuse(tp_session *session, tp_wire_code code, const char *message, tp_sink *sink)
+{
+    tp_call call;
+    tp_call_init(&call, session, sink);
+    if (sink != NULL)
+        tp_sink_begin(sink);
+    (void)tp_call_fail(&call, code, "%s", message);
+    (void)fail_request(session, session->depth, sink);
+}

@@ -1,0 +1,112 @@
+/* records.c - reading and changing records by key. */
+#include "server/commands/call.h"
+
+typedef tp_status record_writer(tp_txn *txn, const char *table, tp_value key, tp_value value,
+                                tp_error *err);
+
+static tp_value
+key_of(const tp_call *call)
+{
+    return tp_arg_value(call->argv[2]);
+}
+
+static bool
+reply_record(tp_call *call, tp_value key, unsigned flags)
+{
+    tp_value value;
+    tp_status status = tp_get(call->txn, call->table, key, flags, &value, call->err);
+    if (status == TP_OK)
+        tp_reply_value(call->sink, &value);
+    else if (status == TP_NOTFOUND)
+        tp_sink_null(call->sink);
+    return status == TP_OK || status == TP_NOTFOUND;
+}
+
+bool
+tp_cmd_get(tp_call *call)
+{
+    static const tp_option known = {"FORUPDATE", TP_OPTION_FLAG};
+    if (call->argc == 3)
+        return reply_record(call, key_of(call), 0);
+
+    const tp_resp_arg *for_update;
+    return tp_arg_options(call, 3, &known, 1, &for_update) &&
+           tp_call_require(call, TP_RIGHT_WRITE, "FORUPDATE") &&
+           reply_record(call, key_of(call), TP_FOR_UPDATE);
+}
+
+bool
+tp_cmd_mget(tp_call *call)
+{
+    tp_sink_array(call->sink, call->argc - 2);
+    for (size_t i = 2; i < call->argc; i++) {
+        if (!reply_record(call, tp_arg_value(call->argv[i]), 0) || !tp_reply_fits(call))
+            return false;
+        tp_call_step(call, i);
+    }
+    return true;
+}
+
+static bool
+store(tp_call *call, record_writer *write)
+{
+    tp_value value;
+    return tp_arg_record(call, 3, &value) &&
+           tp_reply_status(call, write(call->txn, call->table, key_of(call), value, call->err));
+}
+
+bool
+tp_cmd_put(tp_call *call)
+{
+    return store(call, tp_put);
+}
+
+bool
+tp_cmd_insert(tp_call *call)
+{
+    return store(call, tp_insert);
+}
+
+bool
+tp_cmd_update(tp_call *call)
+{
+    return store(call, tp_update);
+}
+
+bool
+tp_cmd_del(tp_call *call)
+{
+    uint64_t count;
+    if (tp_delete(call->txn, call->table, key_of(call), &count, call->err) != TP_OK)
+        return false;
+    tp_sink_integer(call->sink, (int64_t)count);
+    return true;
+}
+
+bool
+tp_cmd_append(tp_call *call)
+{
+    tp_value value;
+    int64_t number;
+    if (!tp_arg_record(call, 2, &value) ||
+        tp_append(call->txn, call->table, value, &number, call->err) != TP_OK)
+        return false;
+    tp_sink_number(call->sink, number);
+    return true;
+}
+
+bool
+tp_cmd_incr(tp_call *call)
+{
+    static const tp_option known = {"FIELD", TP_OPTION_VALUE};
+    const tp_resp_arg *field;
+    tp_name name;
+    tp_value sum;
+    if (!tp_arg_options(call, 4, &known, 1, &field) ||
+        (field != NULL && !tp_arg_name(call, *field, "a field name", name)) ||
+        tp_incr(call->txn, call->table, key_of(call), field != NULL ? name : NULL,
+                tp_arg_value(call->argv[3]), &sum, call->err) != TP_OK)
+        return false;
+    tp_reply_value(call->sink, &sum);
+    return true;
+}

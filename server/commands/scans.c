@@ -1,0 +1,175 @@
+/*
+ * scans.c - reading ranges, and changing the record at a position.
+ *
+ * A position is libtp's, in hexadecimal, so that it survives clients that decode replies as text.
+ */
+#include "server/commands/call.h"
+
+#define POSITION_BYTES_MAX ((size_t)8 * TP_KEY_BYTES_MAX) /* Well above any that libtp gives. */
+
+static bool
+reply_position(tp_call *call, tp_bytes position)
+{
+    static const char digits[] = "0123456789abcdef";
+    const unsigned char *bytes = position.data;
+    char *hex = tp_call_scratch(call, position.size * 2);
+    if (hex == NULL)
+        return false;
+    for (size_t i = 0; i < position.size; i++) {
+        hex[2 * i] = digits[bytes[i] >> 4];
+        hex[2 * i + 1] = digits[bytes[i] & 15];
+    }
+    tp_sink_text(call->sink, hex, position.size * 2);
+    return true;
+}
+
+static bool
+read_position(tp_call *call, tp_resp_arg hex, unsigned char bytes[POSITION_BYTES_MAX],
+              tp_bytes *position_out)
+{
+    size_t size = hex.size / 2;
+    bool valid = size > 0 && hex.size % 2 == 0 && size <= POSITION_BYTES_MAX;
+    for (size_t i = 0; valid && i < size; i++) {
+        int high = tp_resp_hex_digit(hex.data[2 * i]);
+        int low = tp_resp_hex_digit(hex.data[2 * i + 1]);
+        valid = high >= 0 && low >= 0;
+        bytes[i] = (unsigned char)(high * 16 + low);
+    }
+    *position_out = (tp_bytes){bytes, size};
+    return valid || tp_call_fail(call, TP_WIRE_INVALID, "%s is not a position from TP.SCAN",
+                                 tp_quote(hex).text);
+}
+
+static bool
+reply_batch(tp_call *call, const tp_rows *rows, bool with_positions)
+{
+    tp_sink_array(call->sink, 2);
+    if (!rows->more)
+        tp_sink_null(call->sink);
+    else if (!reply_position(call, rows->items[rows->count - 1].position))
+        return false;
+
+    tp_sink_array(call->sink, rows->count * (with_positions ? 3 : 2));
+    for (size_t i = 0; i < rows->count; i++) {
+        tp_reply_value(call->sink, &rows->items[i].key);
+        tp_reply_value(call->sink, &rows->items[i].value);
+        if (with_positions && !reply_position(call, rows->items[i].position))
+            return false;
+    }
+    return true;
+}
+
+static const tp_value *
+bound(const tp_resp_arg *arg, tp_value *storage)
+{
+    if (arg == NULL)
+        return NULL;
+    *storage = tp_arg_value(*arg);
+    return storage;
+}
+
+bool
+tp_cmd_scan(tp_call *call)
+{
+    enum {
+        FROM,
+        TO,
+        EQUAL,
+        PREFIX,
+        INDEX,
+        AFTER,
+        REVERSE,
+        LIMIT,
+        FORUPDATE,
+        POSITIONS,
+        OPTION_COUNT
+    };
+    static const tp_option known[OPTION_COUNT] = {
+        [FROM] = {"FROM", TP_OPTION_VALUE},          [TO] = {"TO", TP_OPTION_VALUE},
+        [EQUAL] = {"EQUAL", TP_OPTION_VALUE},        [PREFIX] = {"PREFIX", TP_OPTION_VALUE},
+        [INDEX] = {"INDEX", TP_OPTION_VALUE},        [AFTER] = {"AFTER", TP_OPTION_VALUE},
+        [REVERSE] = {"REVERSE", TP_OPTION_FLAG},     [LIMIT] = {"LIMIT", TP_OPTION_VALUE},
+        [FORUPDATE] = {"FORUPDATE", TP_OPTION_FLAG}, [POSITIONS] = {"POSITIONS", TP_OPTION_FLAG},
+    };
+    const tp_resp_arg *found[OPTION_COUNT];
+    if (!tp_arg_options(call, 2, known, OPTION_COUNT, found))
+        return false;
+
+    tp_name index;
+    tp_value bounds[PREFIX + 1];
+    unsigned char after[POSITION_BYTES_MAX];
+    tp_scan_options options = {
+        .index = found[INDEX] != NULL ? index : NULL,
+        .from = bound(found[FROM], &bounds[FROM]),
+        .to = bound(found[TO], &bounds[TO]),
+        .equal = bound(found[EQUAL], &bounds[EQUAL]),
+        .prefix = bound(found[PREFIX], &bounds[PREFIX]),
+        .reverse = found[REVERSE] != NULL,
+        .for_update = found[FORUPDATE] != NULL,
+    };
+    if ((found[INDEX] != NULL && !tp_arg_name(call, *found[INDEX], "an index name", index)) ||
+        (found[AFTER] != NULL && !read_position(call, *found[AFTER], after, &options.after)) ||
+        (options.for_update && !tp_call_require(call, TP_RIGHT_WRITE, "FORUPDATE")) ||
+        !tp_arg_limit(call, found[LIMIT], &options.limit))
+        return false;
+
+    tp_rows rows;
+    return tp_scan(call->txn, call->table, &options, &rows, call->err) == TP_OK &&
+           reply_batch(call, &rows, found[POSITIONS] != NULL);
+}
+
+bool
+tp_cmd_putat(tp_call *call)
+{
+    unsigned char bytes[POSITION_BYTES_MAX];
+    tp_bytes position;
+    tp_value value;
+    return read_position(call, call->argv[2], bytes, &position) && tp_arg_record(call, 3, &value) &&
+           tp_reply_status(call, tp_put_at(call->txn, call->table, position, value, call->err));
+}
+
+bool
+tp_cmd_delat(tp_call *call)
+{
+    unsigned char bytes[POSITION_BYTES_MAX];
+    tp_bytes position;
+    uint64_t count;
+    if (!read_position(call, call->argv[2], bytes, &position) ||
+        tp_delete_at(call->txn, call->table, position, &count, call->err) != TP_OK)
+        return false;
+    tp_sink_integer(call->sink, (int64_t)count);
+    return true;
+}
+
+static bool
+collect_rows(tp_call *call, const char *table, tp_row_writer *write_item, tp_list *list)
+{
+    tp_scan_options options = {0};
+    for (;;) {
+        tp_rows rows;
+        if (tp_scan(call->txn, table, &options, &rows, call->err) != TP_OK)
+            return false;
+        for (size_t i = 0; i < rows.count; i++) {
+            if (!write_item(call, &rows.items[i], tp_list_item(list)))
+                return false;
+        }
+        if (!rows.more || list->sink.failed)
+            return true;
+
+        /* The rows last only until the next call. */
+        tp_bytes last = rows.items[rows.count - 1].position;
+        void *copy = tp_call_scratch(call, last.size);
+        if (copy == NULL)
+            return false;
+        options.after = (tp_bytes){memcpy(copy, last.data, last.size), last.size};
+    }
+}
+
+bool
+tp_reply_rows(tp_call *call, const char *table, tp_row_writer *write_item)
+{
+    tp_list list;
+    tp_list_init(&list, call);
+    bool ok = collect_rows(call, table, write_item, &list);
+    return tp_list_reply(&list, call, ok ? TP_OK : call->err->code);
+}

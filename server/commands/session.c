@@ -1,0 +1,276 @@
+/* session.c - the lives of services and sessions. */
+#include "server/commands/call.h"
+#include "tp_host.h"
+
+#include <assert.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#define DEFAULT_IDLE_MS 60000
+
+/* Shared by all services, since several may label their locks in one database. */
+static _Atomic uint64_t last_session_id;
+
+/* ---- Services ---- */
+
+static tp_status
+find_users(tp_db *db, bool *exist_out, tp_error *err)
+{
+    tp_txn *txn;
+    tp_status status = tp_begin(db, &(tp_txn_options){.readonly = true}, &txn, err);
+    if (status != TP_OK)
+        return status;
+    status = tp_users_exist(txn, exist_out, err);
+    if (status != TP_OK) {
+        (void)tp_abort(txn, NULL);
+        return status;
+    }
+    return tp_commit(txn, err);
+}
+
+tp_status
+tp_service_open(tp_db *db, const tp_service_options *options, tp_service **service_out,
+                tp_error *err)
+{
+    bool has_users;
+    tp_status status = find_users(db, &has_users, err);
+    if (status != TP_OK)
+        return status;
+
+    tp_service *service = malloc(sizeof *service);
+    if (service == NULL) {
+        if (err != NULL)
+            *err = (tp_error){TP_LIMIT, "out of memory"};
+        return TP_LIMIT;
+    }
+    *service = (tp_service){.db = db, .has_users = has_users};
+    if (options != NULL)
+        service->options = *options;
+    if (service->options.lock_timeout_ms == 0)
+        service->options.lock_timeout_ms = tp_options_default().lock_timeout_ms;
+    if (service->options.idle_ms == 0)
+        service->options.idle_ms = DEFAULT_IDLE_MS;
+    *service_out = service;
+    return TP_OK;
+}
+
+void
+tp_service_close(tp_service *service)
+{
+    if (service == NULL)
+        return;
+    assert(service->session_count == 0);
+    free(service->sessions);
+    free(service);
+}
+
+bool
+tp_service_has_users(const tp_service *service)
+{
+    return service->has_users;
+}
+
+/* The place of the first session whose id is at least this one. */
+static size_t
+session_index(const tp_service *service, uint64_t id)
+{
+    size_t low = 0;
+    size_t high = service->session_count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (service->sessions[middle]->id < id)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+tp_session *
+tp_service_find_session(const tp_service *service, uint64_t id)
+{
+    size_t index = session_index(service, id);
+    bool found = index < service->session_count && service->sessions[index]->id == id;
+    return found ? service->sessions[index] : NULL;
+}
+
+static bool
+make_room_for_session(tp_service *service)
+{
+    if (service->session_count < service->session_capacity)
+        return true;
+    size_t capacity = service->session_capacity * 2 + 4;
+    tp_session **sessions = realloc(service->sessions, capacity * sizeof *sessions);
+    if (sessions == NULL)
+        return false;
+    service->sessions = sessions;
+    service->session_capacity = capacity;
+    return true;
+}
+
+/* ---- Sessions ---- */
+
+void
+tp_session_apply_trust(tp_session *session)
+{
+    session->logged_in = session->trust == TP_TRUST_OWNER ||
+                         (session->trust == TP_TRUST_LOOPBACK && !session->service->has_users);
+    session->rights = session->logged_in ? TP_RIGHTS_ALL : 0;
+}
+
+tp_session *
+tp_session_open(tp_service *service, const tp_session_options *options)
+{
+    if (!make_room_for_session(service))
+        return NULL;
+    tp_session *session = calloc(1, sizeof *session);
+    if (session == NULL)
+        return NULL;
+    if (options->address != NULL && (session->address = strdup(options->address)) == NULL) {
+        free(session);
+        return NULL;
+    }
+    session->service = service;
+    session->id = atomic_fetch_add(&last_session_id, 1) + 1;
+    session->client = options->client;
+    session->trust = options->trust;
+    session->multi.limit_bytes = TP_RESP_REQUEST_BYTES_MAX;
+    tp_session_apply_trust(session);
+    service->sessions[service->session_count++] = session;
+    return session;
+}
+
+void
+tp_session_close(tp_session *session)
+{
+    if (session == NULL)
+        return;
+
+    /* First, so that nothing finds it while the abort waits. */
+    tp_service *service = session->service;
+    size_t index = session_index(service, session->id);
+    service->session_count--;
+    memmove(service->sessions + index, service->sessions + index + 1,
+            (service->session_count - index) * sizeof *service->sessions);
+
+    /* An abort fails only by stopping the database, which reports that itself. */
+    (void)tp_frames_abort(session, 0, NULL);
+    tp_backup_stop(session, TP_BACKUP_NONE);
+
+    tp_multi_reset(&session->multi);
+    tp_error_clear(&session->error);
+    tp_resp_buffer_free(&session->scratch);
+    free(session->frames);
+    free(session->address);
+    free(session->name);
+    free(session->library_name);
+    free(session->library_version);
+    free(session);
+}
+
+tp_status
+tp_session_login(tp_session *session, const char *user, tp_error *err)
+{
+    tp_call call;
+    tp_call_init(&call, session, NULL);
+    if (tp_login_by_name(&call, tp_resp_word(user)))
+        return TP_OK;
+
+    tp_status status = session->error.core.code;
+    if (err != NULL)
+        *err = session->error.core;
+    tp_error_clear(&session->error);
+    return status;
+}
+
+/* A failed transaction has given up its locks, so it may stay for as long as it likes. */
+static uint32_t
+transaction_idle_ms(const tp_session *session)
+{
+    if (session->depth == 0 || session->frames[0].failure != TP_WIRE_OK)
+        return 0;
+    return session->frames[session->depth - 1].idle_ms;
+}
+
+uint32_t
+tp_session_idle_ms(const tp_session *session)
+{
+    uint32_t idle_ms = transaction_idle_ms(session);
+    uint32_t backup_ms = session->service->options.idle_ms;
+    return session->backup != NULL && (idle_ms == 0 || backup_ms < idle_ms) ? backup_ms : idle_ms;
+}
+
+void
+tp_session_expire(tp_session *session)
+{
+    uint32_t idle_ms = tp_session_idle_ms(session);
+    if (idle_ms != 0 && idle_ms == transaction_idle_ms(session))
+        tp_frames_expire(session);
+    if (session->backup != NULL && idle_ms == session->service->options.idle_ms)
+        tp_backup_stop(session, TP_BACKUP_EXPIRED);
+}
+
+tp_txn *
+tp_session_txn(const tp_session *session)
+{
+    return session->depth > 0 ? session->frames[session->depth - 1].txn : NULL;
+}
+
+void
+tp_session_interrupt(tp_session *session, tp_status code, const char *message)
+{
+    /* A frame leaves the stack before its transaction is freed, so this one has not ended. */
+    tp_txn *txn = tp_session_txn(session);
+    if (txn != NULL)
+        tp_txn_interrupt(txn, code, message);
+}
+
+void
+tp_session_hang_up(tp_session *session)
+{
+    session->hung_up = true;
+    tp_session_interrupt(session, TP_ABORTED, "the client has gone");
+}
+
+tp_lsn
+tp_session_gate(const tp_session *session)
+{
+    return session->gate;
+}
+
+uint64_t
+tp_session_id(const tp_session *session)
+{
+    return session->id;
+}
+
+bool
+tp_session_logged_in(const tp_session *session)
+{
+    return session->logged_in;
+}
+
+bool
+tp_session_has_quit(const tp_session *session)
+{
+    return session->has_quit;
+}
+
+bool
+tp_session_holds(const tp_session *session)
+{
+    return session->depth > 0 || session->backup != NULL;
+}
+
+size_t
+tp_session_queued_bytes(const tp_session *session)
+{
+    return session->multi.queue.capacity;
+}
+
+void
+tp_session_limit_queue(tp_session *session, size_t bytes)
+{
+    session->multi.limit_bytes =
+        bytes < TP_RESP_REQUEST_BYTES_MAX ? bytes : TP_RESP_REQUEST_BYTES_MAX;
+}

@@ -1,0 +1,189 @@
+/* transactions.c - beginning and ending transactions, tokens, and two-phase commit. */
+#include "server/commands/call.h"
+
+/* Check that a new transaction may have this name and this parent, which may be NULL. */
+static bool
+check_place(tp_call *call, tp_resp_arg name, const tp_resp_arg *parent)
+{
+    tp_session *session = call->session;
+    tp_name checked;
+    if (!tp_arg_name(call, name, "a transaction name", checked))
+        return false;
+    if (tp_is_dash(name))
+        return tp_call_fail(call, TP_WIRE_INVALID, "a transaction cannot be named \"-\"");
+    if (tp_frame_find(session, name) != NULL) {
+        return tp_call_fail(call, TP_WIRE_INVALID, "transaction %s is open already",
+                            tp_quote(name).text);
+    }
+    if (parent == NULL && session->depth > session->floor) {
+        return tp_call_fail(call, TP_WIRE_INVALID,
+                            "a connection has one open transaction; end it, or begin a child of it "
+                            "with PARENT");
+    }
+    if (parent == NULL && session->depth == 0)
+        return true;
+
+    tp_frame *frame;
+    return tp_frame_innermost(call, parent != NULL ? *parent : tp_resp_word("-"), &frame) &&
+           tp_frame_check(call, frame);
+}
+
+static bool
+check_token(tp_call *call, tp_resp_arg token)
+{
+    if (token.size == 0)
+        return tp_call_fail(call, TP_WIRE_INVALID, "a token cannot be empty");
+    return true;
+}
+
+bool
+tp_cmd_begin(tp_call *call)
+{
+    enum {
+        READONLY,
+        PARENT,
+        TIMEOUT,
+        IDLE,
+        TOKEN,
+        OPTION_COUNT
+    };
+    static const tp_option known[OPTION_COUNT] = {
+        [READONLY] = {"READONLY", TP_OPTION_FLAG}, [PARENT] = {"PARENT", TP_OPTION_VALUE},
+        [TIMEOUT] = {"TIMEOUT", TP_OPTION_VALUE},  [IDLE] = {"IDLE", TP_OPTION_VALUE},
+        [TOKEN] = {"TOKEN", TP_OPTION_VALUE},
+    };
+    const tp_resp_arg *found[OPTION_COUNT];
+    if (!tp_arg_options(call, 1, known, OPTION_COUNT, found) ||
+        !check_place(call, call->argv[0], found[PARENT]))
+        return false;
+
+    const tp_session *session = call->session;
+    uint64_t idle_ms = session->depth > 0 ? session->frames[session->depth - 1].idle_ms
+                                          : session->service->options.idle_ms;
+    tp_txn_options options = {.readonly = found[READONLY] != NULL};
+    if (!tp_arg_timeout(call, found[TIMEOUT], &options.lock_timeout_ms))
+        return false;
+    if (found[IDLE] != NULL && !tp_arg_number(call, *found[IDLE], "IDLE", 0, INT32_MAX, &idle_ms))
+        return false;
+    if (found[TOKEN] != NULL) {
+        if (!check_token(call, *found[TOKEN]))
+            return false;
+        options.token = tp_arg_bytes(*found[TOKEN]);
+    }
+
+    if (!tp_frame_push(call, call->argv[0], &options, (uint32_t)idle_ms))
+        return false;
+    tp_sink_number(call->sink, (int64_t)tp_txn_id(call->txn));
+    return true;
+}
+
+/* Find the frame that a commit or a prepare is to end. */
+static bool
+frame_to_end(tp_call *call, tp_frame **frame_out)
+{
+    if (!tp_is_dash(call->argv[0]))
+        return tp_frame_innermost(call, call->argv[0], frame_out);
+    (void)tp_call_fail(call, TP_WIRE_INVALID, "%s needs the name that was given in TP.BEGIN",
+                       call->command->name);
+    return false;
+}
+
+/* Reply first, since nothing may fail after the decision; the caller aborts if this does. */
+static bool
+ready_to_decide(tp_call *call, tp_frame *frame)
+{
+    const tp_session *session = call->session;
+    if (!tp_frame_check(call, frame))
+        return false;
+    if (session->depth == 1 && session->multi.unrun > 0) {
+        return tp_call_fail(call, TP_WIRE_INVALID,
+                            "%s must be the last command before EXEC, which is all or nothing",
+                            call->command->name);
+    }
+    return tp_reply_ok(call);
+}
+
+static bool
+abandon_innermost(tp_session *session)
+{
+    (void)tp_frames_abort(session, session->depth - 1, NULL);
+    return false;
+}
+
+bool
+tp_cmd_commit(tp_call *call)
+{
+    tp_frame *frame;
+    if (!frame_to_end(call, &frame))
+        return false;
+    if (!ready_to_decide(call, frame))
+        return abandon_innermost(call->session);
+    return tp_frame_commit(call->session, call->err);
+}
+
+bool
+tp_cmd_abort(tp_call *call)
+{
+    tp_session *session = call->session;
+    const tp_frame *frame =
+        tp_is_dash(call->argv[0]) ? NULL : tp_frame_find(session, call->argv[0]);
+    if (frame != NULL && !tp_frames_abort(session, (size_t)(frame - session->frames), call->err))
+        return false;
+    return tp_reply_ok(call);
+}
+
+bool
+tp_cmd_outcome(tp_call *call)
+{
+    static const char *const fates[] = {
+        [TP_FATE_ABORTED] = "aborted",
+        [TP_FATE_COMMITTED] = "committed",
+        [TP_FATE_PREPARED] = "prepared",
+    };
+    tp_fate fate;
+    if (!check_token(call, call->argv[0]) ||
+        tp_outcome(call->db, call->session->user, tp_arg_bytes(call->argv[0]), &fate, call->err) !=
+            TP_OK)
+        return false;
+    tp_sink_status(call->sink, fates[fate]);
+    return true;
+}
+
+bool
+tp_cmd_prepare(tp_call *call)
+{
+    tp_session *session = call->session;
+    tp_frame *frame;
+    if (!frame_to_end(call, &frame))
+        return false;
+    if (session->depth > 1)
+        return tp_call_fail(call, TP_WIRE_INVALID, "cannot prepare a child transaction");
+
+    tp_name gid;
+    if (!ready_to_decide(call, frame) || !tp_arg_name(call, call->argv[1], "a gid", gid))
+        return abandon_innermost(session);
+
+    /* tp_prepare() frees the transaction, and does its own waiting for the log. */
+    session->depth = 0;
+    return tp_prepare(frame->txn, gid, call->err) == TP_OK;
+}
+
+bool
+tp_cmd_prepared(tp_call *call)
+{
+    tp_list gids;
+    tp_list_init(&gids, call);
+    return tp_list_reply(&gids, call, tp_prepared(call->db, tp_list_name, &gids, call->err));
+}
+
+bool
+tp_cmd_resolve(tp_call *call)
+{
+    static const char *const decisions[] = {"COMMIT", "ABORT"};
+    tp_name gid;
+    size_t decision;
+    return tp_arg_name(call, call->argv[0], "a gid", gid) &&
+           tp_arg_choice(call, call->argv[1], "the decision", decisions, TP_COUNT_OF(decisions),
+                         &decision) &&
+           tp_reply_ok(call) && tp_resolve(call->db, gid, decision == 0, call->err) == TP_OK;
+}

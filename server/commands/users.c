@@ -1,0 +1,350 @@
+/*
+ * users.c - users, and logging in.
+ *
+ * A user's record in TP_TABLE_USERS, under the name:
+ *
+ *     offset  size
+ *     0       1     the format, 1
+ *     1       1     the rights, as TP_RIGHT_ bits
+ *     2       3     scrypt's log2(N), r and p; zeros if there is no password
+ *     5       16    the salt
+ *     21      32    the hash
+ *
+ * A session keeps its rights in memory.  Two rules keep them equal to the table's:
+ * 1. A change is handed to the sessions straight after its commit, with no wait between.
+ * 2. A login takes its rights from a read during which no change was handed out.
+ * No lock is held while a password is hashed.
+ */
+#include "server/commands/password.h"
+
+#include <assert.h>
+
+#define RECORD_FORMAT 1
+
+typedef struct user {
+    uint8_t format; /* 0 if there is no such user. */
+    uint8_t rights;
+    tp_password password;
+} user;
+
+static_assert(sizeof(user) == 53, "a user is stored as it is in memory");
+
+/* A call on one user, which tp_call_alone() may run more than once. */
+typedef struct user_call {
+    tp_call call;
+    tp_name name;
+    user record; /* As it was read, or left by the change. */
+    bool any_left;
+
+    /* The change. */
+    bool sets_rights;
+    bool sets_password;
+    user wanted;
+} user_call;
+
+static tp_quoted
+quoted_name(const user_call *self)
+{
+    return tp_quote(tp_resp_word(self->name));
+}
+
+static bool
+decode(tp_call *call, tp_bytes name, tp_bytes record, user *user_out)
+{
+    *user_out = (user){0};
+    if (record.size == sizeof *user_out)
+        memcpy(user_out, record.data, sizeof *user_out);
+    if (user_out->format == RECORD_FORMAT)
+        return true;
+    return tp_call_fail(call, TP_WIRE_CORRUPT, "the record of user %s is malformed; drop the user",
+                        tp_quote((tp_resp_arg){name.data, name.size}).text);
+}
+
+static bool
+load(user_call *self, unsigned flags)
+{
+    tp_call *call = &self->call;
+    tp_value name = tp_value_text(self->name);
+    tp_value record;
+    tp_status status = tp_get(call->txn, TP_TABLE_USERS, name, flags, &record, call->err);
+    self->record = (user){0};
+    return status == TP_NOTFOUND ||
+           (status == TP_OK && decode(call, name.as.bytes, record.as.bytes, &self->record));
+}
+
+tp_status
+tp_users_exist(tp_txn *txn, bool *exist_out, tp_error *err)
+{
+    tp_rows rows;
+    tp_status status = tp_scan(txn, TP_TABLE_USERS, &(tp_scan_options){.limit = 1}, &rows, err);
+    if (status == TP_OK)
+        *exist_out = rows.count > 0;
+    return status;
+}
+
+/* ---- Logging in ---- */
+
+static bool
+load_for_login(tp_call *call)
+{
+    return load((user_call *)call, 0);
+}
+
+/* Read the user as of now.  A name that no user could have is simply not found. */
+static bool
+look_up(user_call *self, const tp_call *call, tp_resp_arg name)
+{
+    tp_session *session = call->session;
+    *self = (user_call){0};
+    tp_call_init(&self->call, session, NULL);
+    if (session->depth > 0)
+        return tp_call_fail(&self->call, TP_WIRE_INVALID, "cannot log in inside a transaction");
+    if (!tp_arg_name(&self->call, name, "a user name", self->name)) {
+        tp_error_clear(&session->error);
+        return true;
+    }
+
+    uint64_t changes;
+    do {
+        changes = session->service->user_changes;
+        if (!tp_call_alone(&self->call, load_for_login))
+            return false;
+    } while (changes != session->service->user_changes);
+    return true;
+}
+
+static void
+log_in(tp_session *session, const user_call *found)
+{
+    /* Losing this login must not bring back what the socket alone was trusted with. */
+    session->trust = TP_TRUST_NONE;
+    session->logged_in = true;
+    session->rights = found->record.rights;
+    memcpy(session->user, found->name, sizeof session->user);
+}
+
+bool
+tp_login_by_name(tp_call *call, tp_resp_arg name)
+{
+    user_call found;
+    if (!look_up(&found, call, name))
+        return false;
+    if (found.record.format == 0)
+        return tp_call_fail(call, TP_WIRE_DENIED, "there is no user named %s", tp_quote(name).text);
+    log_in(call->session, &found);
+    return true;
+}
+
+static bool
+try_password(tp_call *call, tp_resp_arg name, tp_resp_arg clear)
+{
+    user_call before;
+    user_call after;
+    bool matches;
+    if (!look_up(&before, call, name) ||
+        !tp_password_check(call, &before.record.password, clear, &matches) ||
+        !look_up(&after, call, name))
+        return false;
+    if (!matches ||
+        memcmp(&before.record.password, &after.record.password, sizeof(tp_password)) != 0)
+        return tp_call_fail(call, TP_WIRE_WRONGPASS, "the user name or the password is wrong");
+    log_in(call->session, &after);
+    return true;
+}
+
+bool
+tp_login_by_password(tp_call *call, tp_resp_arg name, tp_resp_arg password)
+{
+    const tp_server_hooks *hooks = &call->session->service->options.server;
+    void *client = call->session->client;
+    if (hooks->login_begin != NULL && !hooks->login_begin(hooks->context, client))
+        return tp_call_fail(call, TP_WIRE_LIMIT,
+                            "too many attempts to log in; wait, and try again");
+
+    bool accepted = try_password(call, name, password);
+    if (hooks->login_end != NULL)
+        hooks->login_end(hooks->context, client, tp_quote(name).text, accepted);
+    return accepted;
+}
+
+/* ---- Changing users ---- */
+
+static void
+update_session(tp_session *session, const user_call *change)
+{
+    bool was_logged_in = session->logged_in;
+    if (strcmp(session->user, change->name) == 0) {
+        bool must_prove_again = change->sets_password && session != change->call.session;
+        session->rights = change->record.rights;
+        if (change->record.format == 0 || must_prove_again)
+            session->user[0] = '\0';
+    }
+    if (session->user[0] == '\0')
+        tp_session_apply_trust(session);
+    if (!was_logged_in || session->logged_in)
+        return;
+
+    const tp_server_hooks *hooks = &session->service->options.server;
+    tp_session_interrupt(session, TP_DENIED, "the connection was logged out by a change of users");
+    if (hooks->logged_out != NULL)
+        hooks->logged_out(hooks->context, session->client);
+}
+
+static bool
+commit_change(user_call *self, tp_handler *body)
+{
+    if (!tp_call_alone(&self->call, body))
+        return false;
+
+    tp_service *service = self->call.session->service;
+    service->has_users = self->any_left;
+    service->user_changes++;
+    for (size_t i = 0; i < service->session_count; i++)
+        update_session(service->sessions[i], self);
+    return true;
+}
+
+static bool
+no_such_user(user_call *self)
+{
+    return tp_call_fail(&self->call, TP_WIRE_NOTFOUND, "there is no user named %s",
+                        quoted_name(self).text);
+}
+
+static bool
+store(tp_call *call)
+{
+    user_call *self = (user_call *)call;
+    bool adding = tp_wire_command_id_of(call->command) == TP_CMD_USER_ADD;
+    if (!load(self, TP_FOR_UPDATE))
+        return false;
+    if (adding && self->record.format != 0)
+        return tp_call_fail(call, TP_WIRE_EXISTS, "user %s exists already", quoted_name(self).text);
+    if (!adding && self->record.format == 0)
+        return no_such_user(self);
+
+    if (adding)
+        self->record = (user){.format = RECORD_FORMAT, .rights = TP_RIGHT_READ};
+    if (self->sets_rights)
+        self->record.rights = self->wanted.rights;
+    if (self->sets_password)
+        self->record.password = self->wanted.password;
+    self->any_left = true;
+    return tp_reply_status(call,
+                           tp_put(call->txn, TP_TABLE_USERS, tp_value_text(self->name),
+                                  tp_value_bytes(&self->record, sizeof self->record), call->err));
+}
+
+static bool
+read_rights(tp_call *call, tp_resp_arg list, uint8_t *rights_out)
+{
+    unsigned rights;
+    if (!tp_wire_rights_parse(list.data, list.size, &rights)) {
+        return tp_call_fail(
+            call, TP_WIRE_INVALID,
+            "RIGHTS takes a list of read, write, raw and admin, with commas, not %s",
+            tp_quote(list).text);
+    }
+    *rights_out = (uint8_t)rights;
+    return true;
+}
+
+static bool
+add_or_set(tp_call *call)
+{
+    enum {
+        PASSWORD,
+        NOPASSWORD,
+        RIGHTS,
+        OPTION_COUNT
+    };
+    static const tp_option known[OPTION_COUNT] = {
+        [PASSWORD] = {"PASSWORD", TP_OPTION_VALUE},
+        [NOPASSWORD] = {"NOPASSWORD", TP_OPTION_FLAG},
+        [RIGHTS] = {"RIGHTS", TP_OPTION_VALUE},
+    };
+    const tp_resp_arg *found[OPTION_COUNT];
+    user_call self = {.call = *call};
+    if (!tp_arg_name(call, call->argv[0], "a user name", self.name) ||
+        !tp_arg_options(call, 1, known, OPTION_COUNT, found))
+        return false;
+    for (const char *c = self.name; *c != '\0'; c++) {
+        if ((unsigned char)*c < ' ' || *c == 0x7f)
+            return tp_call_fail(call, TP_WIRE_INVALID,
+                                "a user name cannot hold control characters");
+    }
+    if (found[PASSWORD] != NULL && found[NOPASSWORD] != NULL)
+        return tp_call_fail(call, TP_WIRE_INVALID, "give PASSWORD or NOPASSWORD, not both");
+
+    self.sets_rights = found[RIGHTS] != NULL;
+    self.sets_password = found[PASSWORD] != NULL || found[NOPASSWORD] != NULL;
+    if ((found[RIGHTS] != NULL && !read_rights(call, *found[RIGHTS], &self.wanted.rights)) ||
+        (found[PASSWORD] != NULL &&
+         !tp_password_make(call, *found[PASSWORD], &self.wanted.password)))
+        return false;
+
+    /* The caller may have lost the right while the password was hashed. */
+    return tp_call_require(call, call->command->right, call->command->name) &&
+           commit_change(&self, store);
+}
+
+bool
+tp_cmd_user_add(tp_call *call)
+{
+    return add_or_set(call);
+}
+
+bool
+tp_cmd_user_set(tp_call *call)
+{
+    return add_or_set(call);
+}
+
+static bool
+erase(tp_call *call)
+{
+    user_call *self = (user_call *)call;
+    uint64_t count;
+    if (tp_delete(call->txn, TP_TABLE_USERS, tp_value_text(self->name), &count, call->err) != TP_OK)
+        return false;
+    if (count == 0)
+        return no_such_user(self);
+    return tp_reply_status(call, tp_users_exist(call->txn, &self->any_left, call->err));
+}
+
+bool
+tp_cmd_user_drop(tp_call *call)
+{
+    user_call self = {.call = *call};
+    return tp_arg_name(call, call->argv[0], "a user name", self.name) &&
+           commit_change(&self, erase);
+}
+
+static bool
+write_user(tp_call *call, const tp_row *row, tp_sink *sink)
+{
+    user record;
+    if (!decode(call, row->key.as.bytes, row->value.as.bytes, &record))
+        return false;
+
+    char rights[TP_WIRE_RIGHTS_BYTES];
+    tp_wire_rights_format(record.rights, rights);
+    tp_sink_map(sink, 3);
+    tp_sink_string(sink, "name");
+    tp_reply_value(sink, &row->key);
+    tp_reply_text_entry(sink, "rights", rights);
+    tp_reply_count_entry(sink, "password", tp_password_is_set(&record.password));
+    return true;
+}
+
+static bool
+list_users(tp_call *call)
+{
+    return tp_reply_rows(call, TP_TABLE_USERS, write_user);
+}
+
+bool
+tp_cmd_user_list(tp_call *call)
+{
+    return tp_call_alone(call, list_users);
+}
