@@ -66,7 +66,10 @@ tp_status tp_locker_open(tp_locks *locks, uint64_t id, void *owner, tp_locker **
 void tp_locker_close(tp_locker *locker);
 
 /* Who may give a lock back: the core's are held to the end, those taken by hand need not be. */
-typedef enum tp_lock_hold { TP_HOLD_TO_END, TP_HOLD_BY_HAND } tp_lock_hold;
+typedef enum tp_lock_hold {
+    TP_HOLD_TO_END,
+    TP_HOLD_BY_HAND
+} tp_lock_hold;
 
 typedef struct tp_lock_wait {
     uint64_t timeout_ms; /* 0 never waits: TP_TIMEOUT, which then counts in no statistic. */
@@ -127,7 +130,8 @@ typedef struct tp_lock_entry {
 /* Visit until visit returns false.  It must not wait, lock or release. */
 typedef bool tp_lock_entry_visitor(void *context, const tp_lock_entry *entry);
 void tp_locker_each(const tp_locker *locker, tp_lock_entry_visitor *visit, void *context);
-void tp_locks_each(tp_locks *locks, tp_lock_entry_visitor *visit, void *context); /* Waiters first. */
+void tp_locks_each(tp_locks *locks, tp_lock_entry_visitor *visit,
+                   void *context); /* Waiters first. */
 
 /*
  * How to name an object in a message (TP_TIMEOUT names it and a holder) or a report (of each
