@@ -10,4 +10,4 @@ def test_random_requests_agree_with_a_brute_force_model():
 
 
 def test_ten_thousand_waiters_are_served_in_order():
-    assert len(run_driver("lock_crowds", 10_000).stdout.splitlines()) == 6
+    assert len(run_driver("lock_crowds", 10_000).stdout.splitlines()) == 8

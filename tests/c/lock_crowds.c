@@ -83,6 +83,15 @@ share_key(void)
     check(lock(blocker, &key, TP_LOCK_S) == TP_OK, "a shared lock was refused");
 }
 
+/* With this many locks each, members cannot tell at a glance that nobody waits for them. */
+static void
+block_key_among_many(void)
+{
+    for (uint8_t i = 0; i < 70; i++)
+        all_hold(&(tp_lock_object){TP_LOCK_NAME, 0, {&i, 1}}, TP_LOCK_S);
+    block_key();
+}
+
 static tp_status
 write_key(tp_locker *member)
 {
@@ -116,9 +125,11 @@ scan_for_update(tp_locker *member)
 static const crowd crowds[] = {
     {"writers", block_key, write_key, TP_OK},
     {"readers-and-writers", block_key, read_or_write_key, TP_OK},
+    {"searching-writers", block_key_among_many, read_or_write_key, TP_OK},
     {"intention-upgrades", block_table, write_in_table, TP_OK},
     {"deadlocked-upgrades", share_key, write_key, TP_DEADLOCK},
     {"scans", block_key, scan, TP_OK},
+    {"searching-scans", block_key_among_many, scan, TP_OK},
     {"scans-for-update", block_key, scan_for_update, TP_OK},
 };
 
