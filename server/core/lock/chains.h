@@ -37,17 +37,21 @@ tp_hash_mix(uint64_t bits)
 static inline uint64_t
 tp_hash_bytes(uint64_t seed, tp_bytes bytes)
 {
-    const uint8_t *at = bytes.data;
-    size_t left = bytes.size;
-    uint64_t hash = seed;
-    uint64_t word;
-    for (; left >= sizeof word; left -= sizeof word, at += sizeof word) {
-        memcpy(&word, at, sizeof word);
+    const uint8_t *data = bytes.data;
+    uint64_t hash = seed + seed * 2 * bytes.size;
+    uint64_t word = 0;
+    if (bytes.size < sizeof word) {
+        for (size_t i = 0; i < bytes.size; i++)
+            word = word << 8 | data[i];
+        return tp_hash_mix(hash ^ word);
+    }
+
+    /* The last word may overlap the one before. */
+    for (size_t at = 0; at + sizeof word < bytes.size; at += sizeof word) {
+        memcpy(&word, data + at, sizeof word);
         hash = tp_hash_mix(hash ^ word);
     }
-    word = left;
-    for (size_t i = 0; i < left; i++)
-        word = word << 8 | at[i];
+    memcpy(&word, data + bytes.size - sizeof word, sizeof word);
     return tp_hash_mix(hash ^ word);
 }
 

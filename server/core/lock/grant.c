@@ -4,7 +4,7 @@
  * A newcomer queues even behind a waiter that it is compatible with.  Otherwise a stream of
  * readers, each of which then upgrades and so goes first, could keep a table lock waiting for ever.
  */
-#include "lock/state.h"
+#include "lock/pool.h"
 
 #define BIT(mode) (1U << TP_LOCK_##mode)
 
@@ -75,7 +75,7 @@ add_holder(tp_locks *locks, lock_request *request)
     locks->held_count++;
 }
 
-static void
+static inline void
 remove_holder(tp_locks *locks, lock_request *request)
 {
     request->object->holder_count--;
@@ -121,7 +121,7 @@ index_written_keys(tp_locks *locks)
     }
 }
 
-static void
+static inline void
 forget_written_key(tp_locks *locks, lock_object *object)
 {
     if (tp_list_empty(&object->unindexed))
@@ -374,6 +374,24 @@ tp_lock_request_lower(lock_request *request, tp_lock_mode to_end, tp_lock_mode b
     if (object->queue != NULL && object->held[before] <= 1)
         serve_upgrades(object->queue);
     serve_arrivals(locks, object);
+}
+
+void
+tp_lock_requests_release(tp_locker *locker)
+{
+    tp_locks *locks = locker->locks;
+    while (!tp_list_empty(&locker->requests)) {
+        lock_request *request = TP_CONTAINER(locker->requests.prev, lock_request, by_locker);
+        lock_object *object = request->object;
+        if (object->holder_count > 1 || object->queue != NULL) {
+            tp_lock_request_lower(request, TP_LOCK_NONE, TP_LOCK_NONE);
+            continue;
+        }
+        if (object->kind == TP_LOCK_KEY && request->mode == TP_LOCK_X)
+            forget_written_key(locks, object);
+        remove_holder(locks, request);
+        tp_lock_object_free(locks, object);
+    }
 }
 
 /* Free what was made for an ask that will not be granted, and serve those behind it. */

@@ -1,8 +1,7 @@
 /*
  * lock.c - lockers, and the calls that take and release locks.  The design is in state.h.
  */
-#include "lock/state.h"
-#include "os/os.h"
+#include "lock/pool.h"
 
 #define SLOW_WAIT_US UINT64_C(1000000)
 
@@ -73,9 +72,7 @@ tp_locker_close(tp_locker *locker)
     assert(!locker->waiting);
     while (!tp_list_empty(&locker->spans))
         tp_lock_span_release(TP_CONTAINER(locker->spans.next, lock_span, by_locker));
-    while (!tp_list_empty(&locker->requests))
-        tp_lock_request_lower(TP_CONTAINER(locker->requests.prev, lock_request, by_locker),
-                              TP_LOCK_NONE, TP_LOCK_NONE);
+    tp_lock_requests_release(locker);
     tp_lock_serve_watchers(locker);
     tp_list_remove(&locker->link);
     tp_lock_pool_give(&locker->locks->spare_lockers, locker);
@@ -169,14 +166,14 @@ tp_locker_cancel(tp_locker *locker)
 
 /* ---- Taking ---- */
 
-static uint64_t
+static inline uint64_t
 object_hash(const tp_locks *locks, const tp_lock_object *name)
 {
     uint64_t place = (uint64_t)name->kind << 32 | name->space;
-    return tp_hash_bytes(locks->seed * (2 * place + 1), name->name);
+    return tp_hash_bytes(tp_hash_mix(locks->seed ^ place), name->name);
 }
 
-static lock_object *
+static inline lock_object *
 find_object(const tp_locks *locks, const tp_lock_object *name, uint64_t hash)
 {
     for (tp_chained *at = tp_chains_first(&locks->objects, hash); at != NULL; at = at->next) {
@@ -252,6 +249,9 @@ tp_locker_lock(tp_locker *locker, const tp_lock_object *object, tp_lock_mode mod
     lock_request *request = request_for(locker, object);
     if (request == NULL)
         return tp_fail_memory(err);
+
+    if (request->holds[hold] == mode)
+        return TP_OK;
 
     bool held = request->mode != TP_LOCK_NONE;
     tp_lock_mode hold_mode = held ? tp_lock_mode_join(request->holds[hold], mode) : mode;

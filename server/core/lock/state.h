@@ -5,7 +5,7 @@
  *   grant.c     who holds what, who waits, and who goes next
  *   deadlock.c  who waits for whom, and breaking the cycles
  *   describe.c  locks as people see them
- *   pool.c      memory
+ *   pool.h      memory
  *
  * Two mechanisms decide a request.  On one object, modes meet in the conflict matrix, and waiters
  * are served strictly in order, after the upgrades.  Between objects, spans and write-locked keys
@@ -178,20 +178,6 @@ lock_modes_counted(const uint32_t counts[LOCK_MODES], tp_lock_mode own)
     return modes;
 }
 
-/* ---- pool.c ---- */
-
-void *tp_lock_pool_take(lock_pool *pool, size_t size);
-void tp_lock_pool_give(lock_pool *pool, void *block);
-void tp_lock_pool_empty(lock_pool *pool);
-
-/* These give NULL when there is no memory.  An object lasts until tp_lock_object_settle(). */
-lock_object *tp_lock_object_make(tp_locks *locks, const tp_lock_object *name, uint64_t hash);
-lock_span *tp_lock_span_make(tp_locker *locker, const tp_interval *keys, lock_claim claim);
-void tp_lock_span_free(tp_locks *locks, lock_span *span);
-
-/* Free an object's queue if nobody waits, and the object if nobody holds it either. */
-void tp_lock_object_settle(tp_locks *locks, lock_object *object);
-
 /* ---- grant.c ---- */
 
 lock_request *tp_lock_request_find(const lock_object *object, const tp_locker *locker);
@@ -201,6 +187,9 @@ void tp_lock_request_raise(lock_request *request, tp_lock_hold hold, tp_lock_mod
 
 /* Lower both holds, freeing the request if nothing is left, and serve the object's queue. */
 void tp_lock_request_lower(lock_request *request, tp_lock_mode to_end, tp_lock_mode by_hand);
+
+/* For a locker that is closing.  The latest go first, so that keys go before their tables. */
+void tp_lock_requests_release(tp_locker *locker);
 
 void tp_lock_span_release(lock_span *span);
 
