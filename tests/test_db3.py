@@ -1,0 +1,70 @@
+"""libtpdb: the cases of tests/c/db3.c with each of the dbflags, and beside other programs."""
+
+import re
+
+import pytest
+
+from harness import BUILD, ROOT, run, run_driver
+from harness.programs import built
+
+CASES = re.findall(r"CASE\((\w+)\)", (ROOT / "tests/c/db3.c").read_text())
+RUNS = [
+    pytest.param(case, dbflags, marks=[pytest.mark.threads] * ("thread" in case))
+    for case in CASES
+    for dbflags in ["DB_TP", "DB_SHARED"] + ["0"] * (not case.startswith("txn_"))
+]
+
+
+@pytest.mark.parametrize(("case", "dbflags"), RUNS)
+def test_case(case, dbflags, scratch, start_server):
+    if dbflags == "DB_SHARED":
+        start_server(dir=scratch / "db")
+    run_driver("db3", case, scratch / "db", env={"TP_DBFLAGS": dbflags})
+
+
+def ledger(*arguments, **options):
+    return run(built("examples/ledger"), *arguments, **options)
+
+
+def test_a_file_is_a_table_to_other_clients(scratch, start_server):
+    assert ledger(scratch / "db", "ada", "bob", 5).stdout == "ada -5\nbob 5\n"
+    assert "tp.sock" in ledger("-s", scratch / "db", "ada", "bob", 5, status=1).stderr
+
+    server = start_server(dir=scratch / "db")
+    assert "DB_SHARED" in ledger(server.dir, "ada", "bob", 5, status=1).stderr
+    for place in (server.dir, server.unix_url, server.tcp_url):
+        balances = ledger("-s", place, "ada", "bob", 1).stdout
+    assert balances == "ada -8\nbob 8\n"
+    assert server.connect()("TP.GET", "-", "payments", 1) == b"5 from ada to bob".ljust(64)
+
+
+def test_a_url_logs_in_from_the_environment(start_server, authority):
+    identity = authority.issue("localhost")
+    server = start_server(
+        *("--tls-cert", identity.cert, "--tls-key", identity.key),
+        listen=["tps://localhost:0"],
+    )
+    admin = server.connect(tls=authority.context())
+    admin("TP.USER.ADD", "teller", "PASSWORD", "open sesame", "RIGHTS", "read,write")
+    login = {"TP_USER": "teller", "TP_PASSWORD": "open sesame", "TP_CAFILE": str(authority.cafile)}
+    url = f"tps://localhost:{server.port}"
+    ledger("-s", url, "ada", "bob", 1, env={**login, "TP_PASSWORD": "wrong"}, status=1)
+    assert ledger("-s", url, "ada", "bob", 1, env=login).stdout == "ada -1\nbob 1\n"
+
+
+def test_holes_left_by_other_clients_move_with_their_neighbours(server, client):
+    client("TP.CREATE", "-", "list", "TYPE", "recno", "RECLEN", 8)
+    client.pipeline(*[("TP.APPEND", "-", "list", letter * 8) for letter in "abcdef"])
+    client.pipeline(*[("TP.DEL", "-", "list", number) for number in (3, 4, 6)])
+    run_driver("db3", "insert_twice_and_delete", server.dir, env={"TP_DBFLAGS": "DB_SHARED"})
+    assert (
+        client("TP.SCAN", "-", "list")[1] == b"1 y....... 2 x....... 3 bbbbbbbb 6 eeeeeeee".split()
+    )
+
+
+@pytest.mark.unsanitized
+def test_the_library_exports_only_names_of_its_own():
+    symbols = run("nm", "-D", "--defined-only", BUILD / "lib/libtpdb.so").stdout.split()[2::3]
+    assert sorted(symbols) == [
+        f"tpdb_{name}" for name in ("error", "open", "txn_abort", "txn_begin", "txn_commit")
+    ]
