@@ -4,28 +4,28 @@
 /* clang-format off */
 const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT] = {
     [TP_CMD_BEGIN] = {
-        .name = "TP.BEGIN", .group = "transactions",
+        .name = "TP.BEGIN", .group = "transaction",
         .usage = "name [READONLY] [PARENT name] [TIMEOUT ms] [IDLE ms] [TOKEN token]",
         .args_min = 1, .args_max = 10,
         .summary = "Start a transaction, or a child of one, under a name of your choice.",
         .reply = "the transaction's id",
     },
     [TP_CMD_COMMIT] = {
-        .name = "TP.COMMIT", .group = "transactions",
+        .name = "TP.COMMIT", .group = "transaction",
         .usage = "txn",
         .args_min = 1, .args_max = 1,
         .summary = "Commit a transaction, or hand a child's work to its parent.",
         .reply = "OK",
     },
     [TP_CMD_ABORT] = {
-        .name = "TP.ABORT", .group = "transactions",
+        .name = "TP.ABORT", .group = "transaction",
         .usage = "txn",
         .args_min = 1, .args_max = 1,
         .summary = "Undo a transaction and its children. An unknown name is no error.",
         .reply = "OK",
     },
     [TP_CMD_OUTCOME] = {
-        .name = "TP.OUTCOME", .group = "transactions",
+        .name = "TP.OUTCOME", .group = "transaction",
         .usage = "token",
         .args_min = 1, .args_max = 1,
         .flags = TP_CMD_ALONE | TP_CMD_NOT_IN_SCRIPT | TP_CMD_NOT_IN_MULTI,
@@ -33,7 +33,7 @@ const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT] = {
         .reply = "committed, prepared or aborted",
     },
     [TP_CMD_PREPARE] = {
-        .name = "TP.PREPARE", .group = "transactions",
+        .name = "TP.PREPARE", .group = "transaction",
         .usage = "txn gid",
         .args_min = 2, .args_max = 2, .right = TP_RIGHT_WRITE | TP_RIGHT_RAW,
         .flags = TP_CMD_NOT_IN_SCRIPT,
@@ -41,35 +41,35 @@ const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT] = {
         .reply = "OK",
     },
     [TP_CMD_PREPARED] = {
-        .name = "TP.PREPARED", .group = "transactions",
+        .name = "TP.PREPARED", .group = "transaction",
         .usage = "",
         .args_min = 0, .args_max = 0, .right = TP_RIGHT_READ,
         .summary = "List the prepared transactions that await a decision.",
         .reply = "their gids",
     },
     [TP_CMD_RESOLVE] = {
-        .name = "TP.RESOLVE", .group = "transactions",
+        .name = "TP.RESOLVE", .group = "transaction",
         .usage = "gid COMMIT|ABORT",
         .args_min = 2, .args_max = 2, .right = TP_RIGHT_ADMIN, .flags = TP_CMD_NOT_IN_MULTI,
         .summary = "Commit or abort a prepared transaction.",
         .reply = "OK",
     },
     [TP_CMD_MULTI] = {
-        .name = "MULTI", .group = "transactions",
+        .name = "MULTI", .group = "transaction",
         .usage = "",
         .args_min = 0, .args_max = 0, .flags = TP_CMD_NOT_QUEUED | TP_CMD_NOT_IN_SCRIPT,
         .summary = "Queue the commands that follow, to run as one transaction.",
         .reply = "OK",
     },
     [TP_CMD_EXEC] = {
-        .name = "EXEC", .group = "transactions",
+        .name = "EXEC", .group = "transaction",
         .usage = "",
         .args_min = 0, .args_max = 0, .flags = TP_CMD_NOT_QUEUED | TP_CMD_NOT_IN_SCRIPT,
         .summary = "Run the queued commands, all or none.",
         .reply = "their replies, or the first error",
     },
     [TP_CMD_DISCARD] = {
-        .name = "DISCARD", .group = "transactions",
+        .name = "DISCARD", .group = "transaction",
         .usage = "",
         .args_min = 0, .args_max = 0, .flags = TP_CMD_NOT_QUEUED | TP_CMD_NOT_IN_SCRIPT,
         .summary = "Forget the queued commands.",
@@ -77,7 +77,7 @@ const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT] = {
     },
 
     [TP_CMD_CREATE] = {
-        .name = "TP.CREATE", .group = "tables",
+        .name = "TP.CREATE", .group = "table",
         .usage = "txn table [TYPE btree|recno|raw] [KEY type] [VALUE type] [RECLEN n] [DUP] "
                  "[IFNOTEXISTS] [FIELDS name type ...]",
         .args_min = 2, .args_max = TP_CMD_ANY_ARGS, .right = TP_RIGHT_WRITE,
@@ -86,7 +86,7 @@ const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT] = {
         .reply = "OK",
     },
     [TP_CMD_DROP] = {
-        .name = "TP.DROP", .group = "tables",
+        .name = "TP.DROP", .group = "table",
         .usage = "txn table",
         .args_min = 2, .args_max = 2, .right = TP_RIGHT_WRITE,
         .flags = TP_CMD_IN_TXN | TP_CMD_ON_TABLE,
@@ -94,14 +94,14 @@ const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT] = {
         .reply = "OK",
     },
     [TP_CMD_TABLES] = {
-        .name = "TP.TABLES", .group = "tables",
+        .name = "TP.TABLES", .group = "table",
         .usage = "txn",
         .args_min = 1, .args_max = 1, .right = TP_RIGHT_READ, .flags = TP_CMD_IN_TXN,
         .summary = "List the tables in order of name.",
         .reply = "their names",
     },
     [TP_CMD_DESCRIBE] = {
-        .name = "TP.DESCRIBE", .group = "tables",
+        .name = "TP.DESCRIBE", .group = "table",
         .usage = "txn table",
         .args_min = 2, .args_max = 2, .right = TP_RIGHT_READ | TP_RIGHT_WRITE | TP_RIGHT_RAW,
         .flags = TP_CMD_IN_TXN | TP_CMD_ON_TABLE,
@@ -109,7 +109,7 @@ const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT] = {
         .reply = "a map",
     },
     [TP_CMD_COUNT] = {
-        .name = "TP.COUNT", .group = "tables",
+        .name = "TP.COUNT", .group = "table",
         .usage = "txn table",
         .args_min = 2, .args_max = 2, .right = TP_RIGHT_READ,
         .flags = TP_CMD_IN_TXN | TP_CMD_ON_TABLE,
@@ -117,7 +117,7 @@ const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT] = {
         .reply = "an integer",
     },
     [TP_CMD_INDEX_CREATE] = {
-        .name = "TP.INDEX.CREATE", .group = "tables",
+        .name = "TP.INDEX.CREATE", .group = "table",
         .usage = "txn table name field [UNIQUE]",
         .args_min = 4, .args_max = 5, .right = TP_RIGHT_WRITE,
         .flags = TP_CMD_IN_TXN | TP_CMD_ON_TABLE,
@@ -125,7 +125,7 @@ const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT] = {
         .reply = "OK",
     },
     [TP_CMD_INDEX_DROP] = {
-        .name = "TP.INDEX.DROP", .group = "tables",
+        .name = "TP.INDEX.DROP", .group = "table",
         .usage = "txn table name",
         .args_min = 3, .args_max = 3, .right = TP_RIGHT_WRITE,
         .flags = TP_CMD_IN_TXN | TP_CMD_ON_TABLE,
@@ -133,7 +133,7 @@ const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT] = {
         .reply = "OK",
     },
     [TP_CMD_VERSION] = {
-        .name = "TP.VERSION", .group = "tables",
+        .name = "TP.VERSION", .group = "table",
         .usage = "txn table",
         .args_min = 2, .args_max = 2, .right = TP_RIGHT_READ,
         .flags = TP_CMD_IN_TXN | TP_CMD_ON_TABLE,
@@ -141,7 +141,7 @@ const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT] = {
         .reply = "the version, or null while the table has a writer",
     },
     [TP_CMD_EXPECT] = {
-        .name = "TP.EXPECT", .group = "tables",
+        .name = "TP.EXPECT", .group = "table",
         .usage = "txn table id [request ...]",
         .args_min = 3, .args_max = TP_CMD_ANY_ARGS, .right = TP_RIGHT_READ | TP_RIGHT_WRITE | TP_RIGHT_RAW,
         .flags = TP_CMD_IN_TXN | TP_CMD_ON_TABLE,
@@ -150,7 +150,7 @@ const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT] = {
     },
 
     [TP_CMD_GET] = {
-        .name = "TP.GET", .group = "records",
+        .name = "TP.GET", .group = "record",
         .usage = "txn table key [FORUPDATE]",
         .args_min = 3, .args_max = 4, .right = TP_RIGHT_READ,
         .flags = TP_CMD_IN_TXN | TP_CMD_ON_TABLE,
@@ -158,7 +158,7 @@ const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT] = {
         .reply = "the value, or null",
     },
     [TP_CMD_MGET] = {
-        .name = "TP.MGET", .group = "records",
+        .name = "TP.MGET", .group = "record",
         .usage = "txn table key [key ...]",
         .args_min = 3, .args_max = TP_CMD_ANY_ARGS, .right = TP_RIGHT_READ,
         .flags = TP_CMD_IN_TXN | TP_CMD_ON_TABLE,
@@ -166,7 +166,7 @@ const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT] = {
         .reply = "a value or null for each",
     },
     [TP_CMD_PUT] = {
-        .name = "TP.PUT", .group = "records",
+        .name = "TP.PUT", .group = "record",
         .usage = "txn table key value",
         .args_min = 3, .args_max = TP_CMD_ANY_ARGS, .right = TP_RIGHT_WRITE,
         .flags = TP_CMD_IN_TXN | TP_CMD_ON_TABLE,
@@ -174,7 +174,7 @@ const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT] = {
         .reply = "OK",
     },
     [TP_CMD_INSERT] = {
-        .name = "TP.INSERT", .group = "records",
+        .name = "TP.INSERT", .group = "record",
         .usage = "txn table key value",
         .args_min = 3, .args_max = TP_CMD_ANY_ARGS, .right = TP_RIGHT_WRITE,
         .flags = TP_CMD_IN_TXN | TP_CMD_ON_TABLE,
@@ -182,7 +182,7 @@ const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT] = {
         .reply = "OK",
     },
     [TP_CMD_UPDATE] = {
-        .name = "TP.UPDATE", .group = "records",
+        .name = "TP.UPDATE", .group = "record",
         .usage = "txn table key field value [field value ...]",
         .args_min = 5, .args_max = TP_CMD_ANY_ARGS, .right = TP_RIGHT_WRITE,
         .flags = TP_CMD_IN_TXN | TP_CMD_ON_TABLE,
@@ -190,7 +190,7 @@ const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT] = {
         .reply = "OK",
     },
     [TP_CMD_DEL] = {
-        .name = "TP.DEL", .group = "records",
+        .name = "TP.DEL", .group = "record",
         .usage = "txn table key",
         .args_min = 3, .args_max = 3, .right = TP_RIGHT_WRITE,
         .flags = TP_CMD_IN_TXN | TP_CMD_ON_TABLE,
@@ -198,7 +198,7 @@ const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT] = {
         .reply = "how many there were",
     },
     [TP_CMD_APPEND] = {
-        .name = "TP.APPEND", .group = "records",
+        .name = "TP.APPEND", .group = "record",
         .usage = "txn table value",
         .args_min = 2, .args_max = TP_CMD_ANY_ARGS, .right = TP_RIGHT_WRITE,
         .flags = TP_CMD_IN_TXN | TP_CMD_ON_TABLE,
@@ -206,7 +206,7 @@ const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT] = {
         .reply = "its number",
     },
     [TP_CMD_INCR] = {
-        .name = "TP.INCR", .group = "records",
+        .name = "TP.INCR", .group = "record",
         .usage = "txn table key delta [FIELD name]",
         .args_min = 4, .args_max = 6, .right = TP_RIGHT_WRITE,
         .flags = TP_CMD_IN_TXN | TP_CMD_ON_TABLE,
@@ -214,7 +214,7 @@ const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT] = {
         .reply = "the sum",
     },
     [TP_CMD_SCAN] = {
-        .name = "TP.SCAN", .group = "records",
+        .name = "TP.SCAN", .group = "record",
         .usage = "txn table [INDEX name] [FROM key] [TO key] [EQUAL key] [PREFIX p] [AFTER "
                  "position] [REVERSE] [LIMIT n] [FORUPDATE] [POSITIONS]",
         .args_min = 2, .args_max = 19, .right = TP_RIGHT_READ,
@@ -223,7 +223,7 @@ const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT] = {
         .reply = "a position or null, and the keys and values",
     },
     [TP_CMD_PUTAT] = {
-        .name = "TP.PUTAT", .group = "records",
+        .name = "TP.PUTAT", .group = "record",
         .usage = "txn table position value",
         .args_min = 3, .args_max = TP_CMD_ANY_ARGS, .right = TP_RIGHT_WRITE,
         .flags = TP_CMD_IN_TXN | TP_CMD_ON_TABLE,
@@ -231,7 +231,7 @@ const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT] = {
         .reply = "OK",
     },
     [TP_CMD_DELAT] = {
-        .name = "TP.DELAT", .group = "records",
+        .name = "TP.DELAT", .group = "record",
         .usage = "txn table position",
         .args_min = 3, .args_max = 3, .right = TP_RIGHT_WRITE,
         .flags = TP_CMD_IN_TXN | TP_CMD_ON_TABLE,
@@ -240,35 +240,35 @@ const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT] = {
     },
 
     [TP_CMD_PROC_DEFINE] = {
-        .name = "TP.PROC.DEFINE", .group = "scripts",
+        .name = "TP.PROC.DEFINE", .group = "script",
         .usage = "txn name params body",
         .args_min = 4, .args_max = 4, .right = TP_RIGHT_ADMIN, .flags = TP_CMD_IN_TXN,
         .summary = "Store a Tcl procedure, replacing any of that name.",
         .reply = "OK",
     },
     [TP_CMD_PROC_DROP] = {
-        .name = "TP.PROC.DROP", .group = "scripts",
+        .name = "TP.PROC.DROP", .group = "script",
         .usage = "txn name",
         .args_min = 2, .args_max = 2, .right = TP_RIGHT_ADMIN, .flags = TP_CMD_IN_TXN,
         .summary = "Remove a stored procedure.",
         .reply = "OK",
     },
     [TP_CMD_PROC_LIST] = {
-        .name = "TP.PROC.LIST", .group = "scripts",
+        .name = "TP.PROC.LIST", .group = "script",
         .usage = "txn",
         .args_min = 1, .args_max = 1, .right = TP_RIGHT_READ, .flags = TP_CMD_IN_TXN,
         .summary = "List the stored procedures in order of name.",
         .reply = "their names",
     },
     [TP_CMD_CALL] = {
-        .name = "TP.CALL", .group = "scripts",
+        .name = "TP.CALL", .group = "script",
         .usage = "txn name [arg ...]",
         .args_min = 2, .args_max = TP_CMD_ANY_ARGS, .flags = TP_CMD_IN_TXN,
         .summary = "Run a stored procedure with the caller's rights.",
         .reply = "its result",
     },
     [TP_CMD_EVAL] = {
-        .name = "TP.EVAL", .group = "scripts",
+        .name = "TP.EVAL", .group = "script",
         .usage = "txn script [arg ...]",
         .args_min = 2, .args_max = TP_CMD_ANY_ARGS, .flags = TP_CMD_IN_TXN,
         .summary = "Run a Tcl script in a worker process with the caller's rights.",

@@ -8,6 +8,7 @@
 #include "server/commands/call.h"
 #include "tp_host.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -41,22 +42,19 @@ bool
 tp_frame_innermost(tp_call *call, tp_resp_arg name, tp_frame **frame_out)
 {
     tp_session *session = call->session;
-    tp_frame *frame = tp_frame_find(session, name);
-    if (frame != NULL && frame == &session->frames[session->depth - 1]) {
-        *frame_out = frame;
-        return true;
-    }
-
-    if (frame == NULL && (session->depth == 0 || !tp_is_dash(name))) {
+    assert(session->depth == 0 || session->frames != NULL);
+    const tp_frame *frame = tp_frame_find(session, name);
+    if (session->depth == 0 || (frame == NULL && !tp_is_dash(name))) {
         (void)tp_call_fail(call, TP_WIRE_NOTXN, "this connection has no transaction named %s",
                            tp_quote(name).text);
-    } else {
-        (void)tp_call_fail(call, TP_WIRE_INVALID, "cannot use %s while transaction %s is open%s",
-                           tp_quote(name).text,
-                           frame_name(&session->frames[session->depth - 1]).text,
-                           frame != NULL ? ": only the innermost child takes commands" : "");
+        return false;
     }
-    return false;
+    *frame_out = &session->frames[session->depth - 1];
+    if (frame == *frame_out)
+        return true;
+    return tp_call_fail(call, TP_WIRE_INVALID, "cannot use %s while transaction %s is open%s",
+                        tp_quote(name).text, frame_name(*frame_out).text,
+                        frame != NULL ? ": only the innermost child takes commands" : "");
 }
 
 bool
