@@ -4,6 +4,7 @@
 #include "client/tls.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <netdb.h>
 #include <netinet/in.h>
@@ -78,23 +79,15 @@ tpc_channel_await(const tpc_channel *channel, int events, uint64_t deadline_us,
 /* ---- Connecting ---- */
 
 static tp_client_status
-connect_unix(tpc_channel *channel, const char *path, uint64_t deadline_us, tp_client_error *err)
+connect_path(tpc_channel *channel, const struct sockaddr_un *address, uint64_t deadline_us,
+             tp_client_error *err)
 {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    size_t size = strlen(path);
-    if (size >= sizeof address.sun_path)
-        return tpc_fail(err, TP_CLIENT_INVALID, TP_WIRE_LIMIT,
-                        "the socket's path has %zu bytes, over the system's limit of %zu; use a "
-                        "relative path",
-                        size, sizeof address.sun_path - 1);
-    memcpy(address.sun_path, path, size + 1);
-
     channel->fd = socket(AF_UNIX, SOCKET_TYPE, 0);
     if (channel->fd < 0)
         return fail_errno(channel, "make a socket for", err);
 
     /* With its backlog full, a Unix socket refuses at once and gives nothing to wait on. */
-    while (connect(channel->fd, (struct sockaddr *)&address, sizeof address) != 0) {
+    while (connect(channel->fd, (const struct sockaddr *)address, sizeof *address) != 0) {
         if (errno != EAGAIN && errno != EINTR)
             return fail_errno(channel, "connect to", err);
         tp_client_status rc = check_patience(channel, tpc_now_us(), deadline_us, err);
@@ -103,6 +96,26 @@ connect_unix(tpc_channel *channel, const char *path, uint64_t deadline_us, tp_cl
         poll(NULL, 0, BACKLOG_RETRY_MS);
     }
     return TP_CLIENT_OK;
+}
+
+static tp_client_status
+connect_unix(tpc_channel *channel, const char *path, uint64_t deadline_us, tp_client_error *err)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    size_t size = strlen(path);
+    if (size < sizeof address.sun_path) {
+        memcpy(address.sun_path, path, size);
+        return connect_path(channel, &address, deadline_us, err);
+    }
+
+    /* A path that does not fit in an address can be reached through a descriptor. */
+    int fd = open(path, O_PATH | O_CLOEXEC);
+    if (fd < 0)
+        return fail_errno(channel, "connect to", err);
+    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d", fd);
+    tp_client_status rc = connect_path(channel, &address, deadline_us, err);
+    close(fd);
+    return rc;
 }
 
 /* No delay for small requests; and with no timeout set, probes notice a host that has vanished. */
