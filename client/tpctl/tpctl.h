@@ -96,6 +96,9 @@ json_t *tpctl_json_text(const char *data, size_t size);
 void tpctl_progress(const char *label, uint64_t done, uint64_t total, const char *unit);
 void tpctl_progress_end(void);
 
+/* Keep the last progress and its clock on show during a long call.  Ends as it does. */
+void tpctl_progress_hold(void);
+
 /* Such as "1.5 MiB". */
 #define TPCTL_SIZE_BYTES 32
 const char *tpctl_size(uint64_t bytes, char text[TPCTL_SIZE_BYTES]);

@@ -1,0 +1,166 @@
+#include "client/tpctl/commands.h"
+#include "proto/url.h"
+
+#include <sys/stat.h>
+
+static volatile sig_atomic_t caught_signal;
+
+static void
+on_signal(int number)
+{
+    caught_signal = number;
+}
+
+void
+tpctl_catch_interrupts(void)
+{
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
+    const struct sigaction catching = {.sa_handler = on_signal, .sa_flags = (int)SA_RESETHAND};
+    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) {
+        struct sigaction before;
+        if (sigaction(numbers[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN) /* nohup */
+            sigaction(numbers[i], &catching, NULL);
+    }
+}
+
+bool
+tpctl_interrupted(void)
+{
+    return caught_signal != 0;
+}
+
+void
+tpctl_obey_interrupt(void)
+{
+    if (caught_signal) {
+        signal(caught_signal, SIG_DFL);
+        raise(caught_signal);
+    }
+}
+
+tpctl_exit
+tpctl_number(const char *text, const char *what, int64_t *number_out)
+{
+    if (!tp_resp_parse_int(text, strlen(text), number_out) || *number_out < 1)
+        return tpctl_usage("%s must be a whole number from 1 up, not \"%s\"", what, text);
+    return TPCTL_OK;
+}
+
+tpctl_exit
+tpctl_login(tpctl *ctl, tp_client_options *options_out)
+{
+    static const tpctl_password_source source = {"password-file", "TP_PASSWORD", false};
+    tp_client_options options = {
+        .user = tpctl_option(ctl, "user"),
+        .name = "tpctl",
+        .cafile = tpctl_option(ctl, "cafile"),
+        .certfile = tpctl_option(ctl, "certfile"),
+        .keyfile = tpctl_option(ctl, "keyfile"),
+        .cancel = &caught_signal,
+    };
+
+    const char *url = tpctl_operand(ctl, 0);
+    tp_url address;
+    const char *problem = tp_url_parse(url, &address);
+    if (problem)
+        return tpctl_usage("bad URL \"%s\": %s", strchr(url, '@') ? "..." : url, problem);
+    if (tpctl_option(ctl, "cache-size") && address.scheme != TP_URL_FILE)
+        return tpctl_usage("--cache-size is for file: URLs; a daemon has its own cache");
+    if (tpctl_option(ctl, source.flag) && !options.user)
+        return tpctl_usage("--%s needs --user", source.flag);
+
+    const char *timeout = tpctl_option(ctl, "timeout");
+    int64_t seconds = 0;
+    if (timeout && tpctl_number(timeout, "--timeout", &seconds) != TPCTL_OK)
+        return TPCTL_USAGE;
+    options.timeout_ms = seconds < UINT32_MAX / 1000 ? (uint32_t)seconds * 1000 : UINT32_MAX;
+    options.connect_timeout_ms = options.timeout_ms;
+
+    if (options.user && (!options.certfile || tpctl_option(ctl, source.flag))) {
+        tpctl_exit status = *ctl->password
+                                ? TPCTL_OK
+                                : tpctl_read_password(ctl, &source, options.user, ctl->password);
+        if (status != TPCTL_OK)
+            return status;
+        options.password = ctl->password;
+    }
+    *options_out = options;
+    return TPCTL_OK;
+}
+
+/* Called on any thread, so it keeps clear of the line of progress. */
+static void
+report_fault(void *context, tp_level level, const char *message)
+{
+    (void)context;
+    if (level == TP_LEVEL_ERROR)
+        fprintf(stderr, "tpctl: %s\n", message);
+}
+
+/* The daemon that holds a directory usually listens inside it. */
+static void
+suggest_socket(const char *url)
+{
+    tp_url address;
+    char path[4096];
+    struct stat info;
+    if (!tp_url_parse(url, &address) && address.scheme == TP_URL_FILE &&
+        (size_t)snprintf(path, sizeof path, "%s/tp.sock", address.path) < sizeof path &&
+        stat(path, &info) == 0 && S_ISSOCK(info.st_mode))
+        tpctl_note("if a daemon is running there, use unix:%s", path);
+}
+
+tpctl_exit
+tpctl_connect(tpctl *ctl, bool create, tp_link **link_out)
+{
+    tp_options database = tp_options_default();
+    database.create = create;
+    database.report = report_fault;
+    tp_link_options options = {.database = &database};
+    tpctl_exit status = tpctl_login(ctl, &options.client);
+    if (status != TPCTL_OK)
+        return status;
+
+    const char *url = tpctl_operand(ctl, 0);
+    tp_client_error err;
+    if (tp_link_open(url, &options, &ctl->link, &err) != TP_CLIENT_OK) {
+        tpctl_fail_link(&err);
+        if (strcmp(err.code, "DENIED") == 0)
+            suggest_socket(url);
+        return TPCTL_FAILED;
+    }
+    const char *cache = tpctl_option(ctl, "cache-size");
+    if (cache && !tpctl_ask(ctl->link, (const char *[]){"TP.CACHE.RESIZE", cache, NULL}, NULL))
+        return TPCTL_USAGE;
+    *link_out = ctl->link;
+    return TPCTL_OK;
+}
+
+tpctl_exit
+tpctl_disconnect(tpctl *ctl)
+{
+    tp_client_error err;
+    tp_client_status rc = tp_link_close(ctl->link, &err);
+    ctl->link = NULL;
+    return rc == TP_CLIENT_OK ? TPCTL_OK : tpctl_fail_link(&err);
+}
+
+bool
+tpctl_ask(tp_link *link, const char *const *words, tp_client_reply **reply_out)
+{
+    tp_client_error err;
+    if (tp_link_ask_text(link, words, reply_out, &err) == TP_CLIENT_OK)
+        return true;
+    tpctl_fail_link(&err);
+    return false;
+}
+
+tpctl_exit
+tpctl_query(tpctl *ctl, const char *const *words, tp_client_reply **reply_out)
+{
+    tp_link *link = ctl->link;
+    tpctl_exit status = link ? TPCTL_OK : tpctl_connect(ctl, false, &link);
+    if (status != TPCTL_OK)
+        return status;
+    return tpctl_ask(link, words, reply_out) ? TPCTL_OK : TPCTL_FAILED;
+}

@@ -1,0 +1,96 @@
+#include "client/tpctl/commands.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <openssl/crypto.h>
+#include <openssl/evp.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define FILE_BYTES_MAX (2 * TPCTL_PASSWORD_BYTES) /* Room for a mark and for empty lines. */
+
+static tpctl_exit
+accept_password(const char *text, size_t size, const char *origin,
+                char password[TPCTL_PASSWORD_BYTES])
+{
+    if (size == 0)
+        return tpctl_fail("the password in %s is empty", origin);
+    if (size >= TPCTL_PASSWORD_BYTES)
+        return tpctl_fail("the password in %s is longer than %d bytes", origin,
+                          TPCTL_PASSWORD_BYTES - 1);
+    memcpy(password, text, size);
+    password[size] = '\0';
+    return TPCTL_OK;
+}
+
+/* The file's one line, whatever an editor put around it.  Spaces belong to the password. */
+static tpctl_exit
+accept_file(const char *text, size_t size, const char *path, char password[TPCTL_PASSWORD_BYTES])
+{
+    if (strlen(text) != size)
+        return tpctl_fail("%s holds NUL bytes, as UTF-16 does; save the password as UTF-8", path);
+    if (strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+        text += strlen(BYTE_ORDER_MARK);
+    text += strspn(text, "\r\n");
+    size_t length = strcspn(text, "\r\n");
+    const char *rest = text + length;
+    if (rest[strspn(rest, " \t\r\n")] != '\0')
+        return tpctl_fail("%s has several lines; it must hold the password alone", path);
+    return accept_password(text, length, path, password);
+}
+
+static tpctl_exit
+read_file(const char *path, char password[TPCTL_PASSWORD_BYTES])
+{
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return tpctl_fail("could not open the password file %s: %s", path, strerror(errno));
+    setvbuf(file, NULL, _IONBF, 0); /* Leave no copy behind. */
+
+    char text[FILE_BYTES_MAX + 1];
+    size_t size = fread(text, 1, FILE_BYTES_MAX, file);
+    text[size] = '\0';
+    tpctl_exit status =
+        ferror(file) ? tpctl_fail("could not read the password file %s: %s", path, strerror(errno))
+                     : accept_file(text, size, path, password);
+    OPENSSL_cleanse(text, sizeof text);
+    fclose(file);
+    return status;
+}
+
+static tpctl_exit
+prompt(const tpctl_password_source *source, const char *user, char password[TPCTL_PASSWORD_BYTES])
+{
+    /* Without a terminal OpenSSL would read standard input, which may hold a script or data. */
+    int terminal = open("/dev/tty", O_RDWR | O_CLOEXEC);
+    if (terminal < 0)
+        return tpctl_usage("user \"%s\" needs a password, and there is no terminal to ask on; set "
+                           "%s or give --%s",
+                           user, source->variable, source->flag);
+    close(terminal);
+
+    char question[128];
+    snprintf(question, sizeof question,
+             "%s for %.80s: ", source->confirm ? "New password" : "Password", user);
+    char typed[TPCTL_PASSWORD_BYTES] = "";
+    tpctl_exit status =
+        EVP_read_pw_string(typed, sizeof typed - 1, question, source->confirm) == 0
+            ? accept_password(typed, strlen(typed), "your answer", password)
+            : tpctl_fail("no password was given%s", source->confirm ? ", or the two differ" : "");
+    OPENSSL_cleanse(typed, sizeof typed);
+    return status;
+}
+
+tpctl_exit
+tpctl_read_password(const tpctl *ctl, const tpctl_password_source *source, const char *user,
+                    char password[TPCTL_PASSWORD_BYTES])
+{
+    const char *path = tpctl_option(ctl, source->flag);
+    if (path)
+        return read_file(path, password);
+    const char *value = getenv(source->variable);
+    if (value)
+        return accept_password(value, strlen(value), source->variable, password);
+    return prompt(source, user, password);
+}

@@ -1,0 +1,139 @@
+#include "client/tpctl/commands.h"
+
+#define LABEL_COLUMNS 24
+
+typedef struct section {
+    const char *heading;
+    const char *const *keys;
+} section;
+
+/* Whatever else the server reports is listed after these. */
+static const section sections[] = {
+    {"Transactions",
+     (const char *const[]){"active", "prepared", "commits", "write_commits", "aborts", NULL}},
+    {"Locks", (const char *const[]){"locks", "lock_waits", "lock_timeouts", "lock_escalations",
+                                    "deadlocks", NULL}},
+    {"Cache",
+     (const char *const[]){"cache_bytes", "cache_pages", "cache_dirty_pages", "cache_pinned_pages",
+                           "cache_hits", "page_reads", "page_writes", "splits", "merges", NULL}},
+    {"Undo and recovery",
+     (const char *const[]){"undone_records", "splits_during_undo", "recovered_records",
+                           "recovered_aborts", "repaired_pages", NULL}},
+    {"Log", (const char *const[]){"log_bytes", "log_writes", "log_flushes", "checkpoints",
+                                  "log_disk_bytes", "oldest_lsn", "checkpoint_lsn", "durable_lsn",
+                                  "end_lsn", NULL}},
+};
+
+/* Numbers become numbers, whether the wire has them as integers or, like LSNs, as strings. */
+static json_t *
+figures_of(const tp_client_reply *stats)
+{
+    json_t *figures = json_object();
+    for (size_t i = 0; figures && i + 1 < stats->count; i += 2) {
+        const tp_client_reply *value = &stats->items[i + 1];
+        int64_t number;
+        json_t *figure = tp_client_reply_int(value, &number)
+                             ? json_integer(number)
+                             : tpctl_json_text(value->data, value->size);
+        if (json_object_set_new(figures, stats->items[i].data, figure) != 0) {
+            json_decref(figures);
+            figures = NULL;
+        }
+    }
+    return figures;
+}
+
+static void
+print_figure(const char *key, const json_t *figure)
+{
+    char label[64];
+    snprintf(label, sizeof label, "%s", key);
+    for (char *c = label; (c = strchr(c, '_'));)
+        *c = ' ';
+
+    char text[TPCTL_SIZE_BYTES];
+    const char *shown = text;
+    char *unit = strrchr(label, ' ');
+    if (json_is_string(figure))
+        shown = json_string_value(figure);
+    else if (unit && strcmp(unit, " bytes") == 0)
+        tpctl_size((uint64_t)json_integer_value(figure), text);
+    else
+        snprintf(text, sizeof text, "%" JSON_INTEGER_FORMAT, json_integer_value(figure));
+    tpctl_print("  %-*s %12s", LABEL_COLUMNS, label, shown);
+}
+
+static void
+print_pin(const tp_client_reply *stats)
+{
+    const char *cause = tpctl_field(stats, "log_pinned_by");
+    const char *txn = tpctl_field(stats, "log_pinned_by_txn");
+    char kept[TPCTL_SIZE_BYTES];
+    tpctl_size((uint64_t)(tpctl_field_int(stats, "end_lsn") - tpctl_field_int(stats, "oldest_lsn")),
+               kept);
+
+    printf("\nThe log holds %s and is pinned by ", kept);
+    if (strcmp(cause, "transaction") == 0)
+        tpctl_print("transaction %s; \"tpctl kill\" ends it.", txn);
+    else if (strcmp(cause, "prepared") == 0)
+        tpctl_print("prepared transaction %s, until it is resolved.", txn);
+    else if (strcmp(cause, "backup") == 0)
+        tpctl_print("a backup that is running.");
+    else if (strcmp(cause, "checkpoint") == 0)
+        tpctl_print("the last checkpoint only, as is normal.");
+    else
+        tpctl_print("the setting %s.", cause);
+}
+
+/* Takes each figure that it prints out of `figures`. */
+static void
+print_status(const tp_client_reply *stats, json_t *figures)
+{
+    for (size_t i = 0; i < sizeof sections / sizeof *sections; i++) {
+        puts(sections[i].heading);
+        for (const char *const *key = sections[i].keys; *key; key++) {
+            if (json_object_get(figures, *key))
+                print_figure(*key, json_object_get(figures, *key));
+            json_object_del(figures, *key);
+        }
+    }
+    json_object_del(figures, "log_pinned_by");
+    json_object_del(figures, "log_pinned_by_txn");
+    if (json_object_size(figures) > 0)
+        puts("Server");
+    for (void *at = json_object_iter(figures); at; at = json_object_iter_next(figures, at))
+        print_figure(json_object_iter_key(at), json_object_iter_value(at));
+    print_pin(stats);
+}
+
+static tpctl_exit
+run_status(tpctl *ctl)
+{
+    tp_client_reply *stats;
+    tpctl_exit status = tpctl_query(ctl, (const char *[]){"TP.STATS", NULL}, &stats);
+    if (status != TPCTL_OK)
+        return status;
+
+    json_t *figures = figures_of(stats);
+    if (!figures || tpctl_option(ctl, "json")) {
+        status = tpctl_print_json(figures);
+    } else {
+        print_status(stats, figures);
+        json_decref(figures);
+    }
+    tp_client_reply_free(stats);
+    return status;
+}
+
+const tpctl_command tpctl_status_command = {
+    .name = "status",
+    .operands = "URL",
+    .operands_min = 1,
+    .operands_max = 1,
+    .summary = "Show the counters, and what pins the log.",
+    .details = "Counts run from the moment the database was opened. The log is trimmed at each "
+               "checkpoint, as far as whatever pins it allows.",
+    .examples = "tpctl status unix:/srv/bank/tp.sock\n"
+                "tpctl --json status unix:/srv/bank/tp.sock | jq .log_pinned_by\n",
+    .run = run_status,
+};
