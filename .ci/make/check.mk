@@ -38,8 +38,8 @@ $(OUT)/tests/tclsh: $(call objects,tests/harness/tclsh.c)
 .PHONY: test-programs check test
 test-programs: $(DRIVERS) $(SHIMS) $(OUT)/tests/tclsh
 
-PYTEST = TP_BUILD=$(OUT) PYTHONPYCACHEPREFIX=$(abspath build/pycache) \
-	$(VENV)/bin/pytest --numprocesses=$(JOBS)
+PYTHON_ENV := PYTHONPYCACHEPREFIX=$(abspath build/pycache)
+PYTEST = TP_BUILD=$(OUT) $(PYTHON_ENV) $(VENV)/bin/pytest --numprocesses=$(JOBS)
 
 check: all test-programs venv
 	$(PYTEST) -m 'not clients' $(or $(TESTS),tests)
@@ -79,6 +79,7 @@ lint-tcl: venv
 
 RUFF = $(VENV)/bin/ruff --config tests/ruff.toml --quiet
 lint-python: venv
+	$(call PIP_INSTALL,bench)
 	$(if $(PYTHON_FILES),@$(RUFF) check $(PYTHON_FILES))
 	$(if $(PYTHON_FILES),@$(RUFF) format --diff $(PYTHON_FILES))
 	$(if $(strip $(TYPED_FILES)),@MYPYPATH=tests:bench $(VENV)/bin/mypy --strict \

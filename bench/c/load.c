@@ -1,0 +1,209 @@
+/*
+ * load.c - TPC-B over loopback from one thread, with one transaction in flight per connection.
+ *
+ * Modes: "call", the stored procedure "tpcb"; "steps", a request for each step; "redis", the Lua
+ * script whose hash is --variant; "ping", empty round trips.  The first tenth of the time warms
+ * up and is not measured, but its commits are counted.  Prints one JSON object.
+ */
+#include "bench/c/measure.h"
+#include "bench/c/tpcb.h"
+#include "proto/resp.h"
+
+#include <arpa/inet.h>
+#include <inttypes.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#define WORDS_MAX 16
+#define STEPS_MAX 6
+#define REPLY_PATIENCE_MS 60000
+
+/* A word may end in % and a letter of PLACES, for one of the transaction's numbers. */
+#define PLACES "atbdw" /* Account, teller, branch, delta, when. */
+#define SCRIPT_HASH "%h"
+
+static const struct mode {
+    const char *name;
+    const char *steps[STEPS_MAX + 1][WORDS_MAX + 1];
+} modes[] = {
+    {"call", {{"TP.CALL", "-", "tpcb", "%a", "%t", "%b", "%d", "%w"}}},
+    {"steps",
+     {{"TP.BEGIN", "t"},
+      {"TP.INCR", "t", "accounts", "%a", "%d", "FIELD", "balance"},
+      {"TP.INCR", "t", "tellers", "%t", "%d", "FIELD", "balance"},
+      {"TP.INCR", "t", "branches", "%b", "%d", "FIELD", "balance"},
+      {"TP.APPEND", "t", "history", "account", "%a", "teller", "%t", "branch", "%b", "delta", "%d",
+       "time", "%w", "filler", "........"},
+      {"TP.COMMIT", "t"}}},
+    {"redis",
+     {{"EVALSHA", SCRIPT_HASH, "4", "a:%a", "t:%t", "b:%b", "history", "%a", "%t", "%b", "%d",
+       "%w"}}},
+    {"ping", {{"PING"}}},
+};
+
+typedef struct connection {
+    int fd;
+    size_t step;
+    uint64_t start_ns;
+    tpcb_choice choice;
+    tp_resp_reply_reader reader;
+    size_t input_size;
+    char input[1024];
+} connection;
+
+static tpcb_options options;
+static const struct mode *mode;
+static tp_resp_buffer output;
+static uint64_t random_state;
+static uint64_t commits;
+static uint64_t timeouts;
+static bench_latencies latencies;
+
+static tp_resp_arg
+expand(const char *word, const tpcb_choice *choice, char *room)
+{
+    const char *mark = strchr(word, '%');
+    if (!mark)
+        return tp_resp_word(word);
+    const char *place = strchr(PLACES, mark[1]);
+    if (!place)
+        return tp_resp_word(options.variant);
+
+    int64_t numbers[] = {choice->ids[TPCB_ACCOUNTS], choice->ids[TPCB_TELLERS],
+                         choice->ids[TPCB_BRANCHES], choice->delta, choice->time};
+    size_t prefix = mark - word;
+    memcpy(room, word, prefix);
+    int64_t number = numbers[strlen(PLACES) - strlen(place)];
+    return (tp_resp_arg){room, prefix + tp_resp_format_int(number, room + prefix)};
+}
+
+static void
+send_step(connection *self)
+{
+    tp_resp_arg argv[WORDS_MAX];
+    char rooms[WORDS_MAX][2 * TP_RESP_INT_BYTES];
+    size_t argc = 0;
+    for (const char *const *words = mode->steps[self->step]; words[argc]; argc++)
+        argv[argc] = expand(words[argc], &self->choice, rooms[argc]);
+
+    output.size = 0;
+    if (!tp_resp_write_request(&output, argc, argv))
+        bench_die("out of memory");
+    /* The socket blocks, so it takes all of the request. */
+    bench_must(send(self->fd, output.data, output.size, MSG_NOSIGNAL), "send");
+}
+
+static void
+start_transaction(connection *self)
+{
+    self->step = 0;
+    self->choice = tpcb_choose(&options, &random_state);
+    self->start_ns = bench_now_ns();
+    send_step(self);
+}
+
+/* Returns whether the transaction has ended.  A lone request may time out behind a long reader. */
+static bool
+receive(connection *self)
+{
+    size_t room = sizeof self->input - self->input_size;
+    int size = bench_must(recv(self->fd, self->input + self->input_size, room, 0), "receive");
+    if (size == 0)
+        bench_die("the server hung up");
+    self->input_size += size;
+
+    size_t consumed;
+    tp_resp_result result =
+        tp_resp_read_reply(&self->reader, self->input, self->input_size, NULL, &consumed);
+    if (result == TP_RESP_MORE)
+        return false;
+    bool is_error = self->input[0] == '-';
+    bool timed_out = !mode->steps[1][0] && strncmp(self->input, "-TIMEOUT", 8) == 0;
+    if (result != TP_RESP_DONE || consumed != self->input_size || (is_error && !timed_out))
+        bench_die("unexpected reply: %.*s", (int)self->input_size, self->input);
+    self->input_size = 0;
+
+    if (mode->steps[++self->step][0]) {
+        send_step(self);
+        return false;
+    }
+    timeouts += timed_out;
+    commits += !timed_out;
+    return true;
+}
+
+static void
+dial(connection *self, int poller)
+{
+    struct sockaddr_in address = {
+        .sin_family = AF_INET,
+        .sin_port = htons((uint16_t)bench_number("the port", options.target, 1, 65535)),
+        .sin_addr.s_addr = htonl(INADDR_LOOPBACK),
+    };
+    struct epoll_event event = {.events = EPOLLIN, .data.ptr = self};
+    self->fd = bench_must(socket(AF_INET, SOCK_STREAM, 0), "make a socket");
+    bench_must(connect(self->fd, (struct sockaddr *)&address, sizeof address), "connect");
+    bench_must(setsockopt(self->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)),
+               "set TCP_NODELAY");
+    bench_must(epoll_ctl(poller, EPOLL_CTL_ADD, self->fd, &event), "watch a socket");
+}
+
+/* Returns the time measured. */
+static uint64_t
+run(connection *connections, int poller)
+{
+    uint64_t now_ns = bench_now_ns();
+    uint64_t warm_ns = now_ns + (uint64_t)(options.seconds * BENCH_NS_PER_S / 10);
+    uint64_t deadline_ns = now_ns + (uint64_t)(options.seconds * BENCH_NS_PER_S);
+    for (uint32_t i = 0; i < options.clients; i++)
+        start_transaction(&connections[i]);
+
+    for (uint32_t running = options.clients; running > 0;) {
+        struct epoll_event events[256];
+        int count =
+            bench_must(epoll_wait(poller, events, COUNT(events), REPLY_PATIENCE_MS), "wait");
+        if (count == 0)
+            bench_die("the server has stopped answering");
+        for (int i = 0; i < count; i++) {
+            connection *self = events[i].data.ptr;
+            if (!receive(self))
+                continue;
+            now_ns = bench_now_ns();
+            if (now_ns >= warm_ns)
+                bench_latencies_add(&latencies, now_ns - self->start_ns);
+            if (now_ns < deadline_ns)
+                start_transaction(self);
+            else
+                running--;
+        }
+    }
+    return now_ns - warm_ns;
+}
+
+int
+main(int argc, char **argv)
+{
+    options = tpcb_options_parse(argc, argv, "PORT call|steps|redis|ping");
+    for (size_t i = 0; i < COUNT(modes); i++)
+        if (strcmp(modes[i].name, options.mode) == 0)
+            mode = &modes[i];
+    if (!mode)
+        bench_die("unknown mode \"%s\"", options.mode);
+    random_state = bench_now_ns();
+
+    int poller = bench_must(epoll_create1(0), "make a poller");
+    connection *connections = bench_alloc(options.clients, sizeof *connections);
+    for (uint32_t i = 0; i < options.clients; i++)
+        dial(&connections[i], poller);
+    uint64_t elapsed_ns = run(connections, poller);
+
+    printf("{");
+    bench_latencies_print(&latencies, elapsed_ns);
+    printf(", \"commits\": %" PRIu64 ", \"timeouts\": %" PRIu64 "}\n", commits, timeouts);
+    free(connections);
+    tp_resp_buffer_free(&output);
+    return 0;
+}

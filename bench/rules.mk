@@ -1,0 +1,55 @@
+# The benchmarks' programs, and the targets that run them.  docs/benchmarks.md has the method.
+
+MEASURE := $(call objects,bench/c/measure.c)
+TPCB := $(call objects,bench/c/tpcb.c) $(MEASURE)
+LINKED := $(call objects,bench/c/linked.c) $(TPCB)
+
+$(OUT)/bench/relay $(OUT)/bench/flushes: $(OUT)/bench/%: $(OUT)/obj/bench/c/%.o $(MEASURE) $(PROTO)
+	$(call LINK,-fno-lto)
+
+$(OUT)/bench/load: $(call objects,bench/c/load.c) $(TPCB) $(PROTO)
+	$(call LINK,-fno-lto)
+
+$(OUT)/bench/growth: $(call objects,bench/c/growth.c) $(MEASURE) $(CORE)
+	$(call LINK,-fno-lto)
+
+# Against the shared library, as the peers are.
+$(OUT)/bench/libtp: $(call objects,bench/c/libtp.c) $(LINKED) $(OUT)/lib/libtp.so
+	$(call LINK,-fno-lto -L$(OUT)/lib -ltp -Xlinker -rpath='$$ORIGIN/../lib')
+
+PEERS := $(addprefix $(OUT)/bench/,bdb lmdb sqlite wiredtiger)
+PEER_LIBS_bdb := -ldb
+PEER_LIBS_lmdb := -llmdb
+PEER_LIBS_sqlite := -lsqlite3
+PEER_LIBS_wiredtiger := -lwiredtiger
+$(PEERS): $(OUT)/bench/%: $(OUT)/obj/bench/peers/%.o $(LINKED)
+	$(call LINK,-fno-lto $(PEER_LIBS_$*))
+
+BENCH_PROGRAMS := $(addprefix $(OUT)/bench/,libtp load flushes growth)
+all: $(OUT)/bench/relay
+test-programs: $(BENCH_PROGRAMS)
+
+.PHONY: demo benchmark-programs peer-programs bench bench-paper bench-oo1 bench-growth bench-matrix
+benchmark-programs: all $(BENCH_PROGRAMS)
+	$(call PIP_INSTALL,bench)
+
+peer-programs: $(PEERS)
+
+demo:
+	@.ci/install-packages build
+	@$(MAKE) $(PARALLEL) all
+	@bench/demo.sh $(OUT) $$(sed -n 's/^TCLSH = //p' config.mk)
+
+# QUICK=1 shortens the runs, ONLY="a b" chooses experiments, PUBLISH=1 rewrites the docs' figures.
+RUN_BENCH = TP_BUILD=$(OUT) $(PYTHON_ENV) $(VENV)/bin/python bench/run.py \
+	$(if $(QUICK),--quick) $(if $(PUBLISH),--publish) $(BENCH_FLAGS)
+
+bench bench-paper:
+	@.ci/install-packages build charts peers
+	@$(MAKE) $(PARALLEL) benchmark-programs peer-programs
+	@$(RUN_BENCH) $(or $(ONLY),$(if $(filter bench,$@),peers,paper))
+
+bench-oo1 bench-growth bench-matrix:
+	@.ci/install-packages build charts
+	@$(MAKE) $(PARALLEL) benchmark-programs
+	@$(RUN_BENCH) $(or $(ONLY),$(@:bench-%=%))

@@ -1,0 +1,1 @@
+"""The experiments that run.py runs, and what they share."""

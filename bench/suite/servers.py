@@ -1,0 +1,350 @@
+"""Private servers on loopback.  Leaving one's `with` block checks its sums and stops it."""
+
+import os
+import pwd
+import re
+import secrets
+import signal
+import socket
+import struct
+import subprocess
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import redis
+
+from suite.lab import BENCH, BUILD, BenchError, Contender, Lab, Sample, flags, run, run_json, say
+
+ACCOUNTS_PER_BRANCH = 100_000
+TELLERS_PER_BRANCH = 10
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def process_counter(pid: int, file: str, label: str) -> int:
+    """0 if the process has gone, or the kernel keeps no such counter."""
+    with suppress(OSError):
+        if found := re.search(rf"^{label}:\s*(\d+)", Path(f"/proc/{pid}/{file}").read_text(), re.M):
+            return int(found[1])
+    return 0
+
+
+@contextmanager
+def _running(
+    command: Sequence[object], log: Path, stop: int = signal.SIGTERM, **options: Any
+) -> Iterator["subprocess.Popen[bytes]"]:
+    with log.open("wb") as output:
+        words = [str(word) for word in command]
+        process = subprocess.Popen(words, stdout=output, stderr=output, **options)
+    try:
+        yield process
+    finally:
+        process.send_signal(stop)
+        try:
+            process.wait(120)
+        finally:
+            process.kill()
+
+
+def _await_log(process: "subprocess.Popen[bytes]", log: Path, pattern: str, count: int = 1) -> Any:
+    deadline = time.monotonic() + 120
+    while len(found := re.findall(pattern, log.read_text(), re.M)) < count:
+        if process.poll() is not None or time.monotonic() > deadline:
+            raise BenchError(f"a server did not start:\n{log.read_text()}")
+        time.sleep(0.02)
+    return found
+
+
+def _require_sums(server: str, is_consistent: bool) -> None:
+    if not is_consistent:
+        raise BenchError(f"check failed: {server}'s sums or its count of history records are wrong")
+
+
+@dataclass
+class Server:
+    lab: Lab
+    version: str
+    pid: int
+    port: int
+    commits: int = 0
+
+    def _family(self) -> list[int]:
+        children = Path(f"/proc/{self.pid}/task/{self.pid}/children")
+        return [self.pid, *map(int, children.read_text().split() if children.exists() else [])]
+
+    def _written_bytes(self) -> int:
+        return sum(process_counter(pid, "io", "write_bytes") for pid in self._family())
+
+    def memory_bytes(self) -> int:
+        """The main process at its peak, or all of them now, whichever is more."""
+        shared = sum(process_counter(pid, "smaps_rollup", "Pss") for pid in self._family())
+        return 1024 * max(shared, process_counter(self.pid, "status", "VmHWM"))
+
+    def _observed(self, work: Contender) -> Sample:
+        before = self._written_bytes()
+        sample = work()
+        self.commits += sample["commits"]
+        written = self._written_bytes() - before
+        usage = {"written_bytes": written, "memory_bytes": self.memory_bytes()}
+        return {**sample, **usage, "version": self.version}
+
+    def _generator(self, mode: str, clients: int, **options: object) -> Contender:
+        options = {"scale": self.lab.scale, "seconds": self.lab.seconds, **options}
+        arguments = flags(clients=clients, **options)
+        return lambda: run_json(BUILD / "bench/load", self.port, mode, *arguments)
+
+    def ping(self, clients: int) -> Contender:
+        return self._generator("ping", clients, seconds=min(self.lab.seconds, 1))
+
+
+@dataclass
+class Tpserver(Server):
+    urls: Sequence[str] = ()
+
+    @property
+    def url(self) -> str:
+        return self.urls[0]
+
+    def call(self, *words: object) -> Any:
+        with redis.Redis("127.0.0.1", self.port, protocol=2, socket_timeout=600) as connection:
+            return connection.execute_command(*words)
+
+    def _counters(self) -> Counter[str]:
+        reply = self.call("TP.STATS")
+        pairs = zip(reply[::2], reply[1::2], strict=True)
+        return Counter({name.decode(): value for name, value in pairs if isinstance(value, int)})
+
+    def tpcb(self, mode: str, clients: int, **options: object) -> Contender:
+        def contender() -> Sample:
+            before = self._counters()
+            sample = self._observed(self._generator(mode, clients, **options))
+            gained = self._counters() - before
+            return {**sample, **{name: gained[name] for name in ("log_bytes", "log_flushes")}}
+
+        return contender
+
+
+@contextmanager
+def tpserver(lab: Lab, directory: Path, *options: object) -> Iterator[Tpserver]:
+    """The first URL is plain TCP; options may add listeners."""
+    log = directory.with_name(f"{directory.name}.log")
+    program = BUILD / "bin/tpserver"
+    command = [program, "--dir", directory, "--listen", "tp://127.0.0.1:0", *options]
+    with _running(command, log) as process:
+        urls = _await_log(process, log, r"^ready (.*)\n", command.count("--listen"))
+        port = int(urls[0].rpartition(":")[2])
+        yield Tpserver(lab, run(program, "--version").strip(), process.pid, port, urls=urls)
+    if process.returncode != 0:
+        raise BenchError(f"tpserver exited with {process.returncode}:\n{log.read_text()}")
+
+
+@contextmanager
+def tpserver_with_tpcb(lab: Lab, *options: object) -> Iterator[Tpserver]:
+    directory = lab.loaded("libtp", "served")
+    check = partial(run_json, BUILD / "bench/libtp", directory, "check", f"--scale={lab.scale}")
+    history = check()["history"]
+    with tpserver(lab, directory, *options) as server:
+        steps = (BENCH / "lib/tpcb_procedure.tcl").read_text()
+        server.call("TP.PROC.DEFINE", "-", "tpcb", "account teller branch delta time", steps)
+        server.call("TP.COUNT", "-", "accounts")  # Fills the cache, as loading does the peers'.
+        yield server
+    _require_sums("tpserver", check()["history"] == history + server.commits)
+
+
+@dataclass
+class Redis(Server):
+    script_hash: str = ""
+
+    def tpcb(self, clients: int) -> Contender:
+        return partial(self._observed, self._generator("redis", clients, variant=self.script_hash))
+
+
+# Rewriting the log in the background is left off, which favours Redis.
+_REDIS_SETTINGS = {
+    "bind": "127.0.0.1",
+    "save": "",
+    "appendonly": "yes",
+    "appendfsync": "always",
+    "auto-aof-rewrite-percentage": "0",
+    "hash-max-ziplist-value": "128",
+}
+_REDIS_LOAD = """
+    local filler = string.rep('.', 82)
+    for id = ARGV[2], ARGV[3] do
+        redis.call('HSET', ARGV[1] .. id, 'balance', 0, 'branch', ARGV[4], 'filler', filler)
+    end
+"""
+_REDIS_SUM = """
+    local sum = 0
+    for id = ARGV[2], ARGV[3] do sum = sum + redis.call('HGET', ARGV[1] .. id, 'balance') end
+    return sum
+"""
+
+
+def _redis_each_branch(connection: Any, scale: int, script: str) -> list[list[int]]:
+    """The script's result for each table and branch."""
+    return [
+        [
+            connection.eval(script, 0, prefix, branch * size, (branch + 1) * size - 1, branch)
+            for branch in range(scale)
+        ]
+        for prefix, size in (("a:", ACCOUNTS_PER_BRANCH), ("t:", TELLERS_PER_BRANCH), ("b:", 1))
+    ]
+
+
+@contextmanager
+def redis_with_tpcb(lab: Lab) -> Iterator[Redis]:
+    directory = lab.fresh_directory("redis")
+    port = _free_port()
+    command = ["redis-server", "--dir", directory, "--port", port]
+    command += [word for name, value in _REDIS_SETTINGS.items() for word in (f"--{name}", value)]
+    with _running(command, directory / "log") as process:
+        _await_log(process, directory / "log", "Ready to accept")
+        say("  loading Redis")
+        connection: Any = redis.Redis("127.0.0.1", port, protocol=2, socket_timeout=600)
+        _redis_each_branch(connection, lab.scale, _REDIS_LOAD)
+        script_hash = connection.script_load((BENCH / "peers/redis.lua").read_text())
+        version = f"Redis {connection.info()['redis_version']}"
+        server = Redis(lab, version, process.pid, port, script_hash=script_hash)
+        yield server
+
+        accounts, tellers, branches = _redis_each_branch(connection, lab.scale, _REDIS_SUM)
+        deltas = [
+            struct.unpack_from("<q", record)[0]
+            for start in range(0, connection.llen("history"), 10_000)
+            for record in connection.lrange("history", start, start + 9_999)
+        ]
+        agree = tellers == branches and sum(accounts) == sum(branches) == sum(deltas)
+        _require_sums("Redis", agree and len(deltas) == server.commits)
+
+
+_PGBENCH_CHOICE = r"""
+\set t random(0, :scale * 10 - 1)
+\set b :t / 10
+\set other mod(:b + random(1, greatest(:scale - 1, 1)), :scale)
+\set a 100000 * case when random(0, 99) < 85 then :b else :other end + random(0, 99999)
+\set d random(-999999, 999999)
+"""
+_PGBENCH_WORK = {
+    "call": "SELECT tpcb(:a, :t, :b, :d);",
+    "steps": """
+        BEGIN;
+        UPDATE accounts SET balance = balance + :d WHERE id = :a RETURNING balance;
+        UPDATE tellers SET balance = balance + :d WHERE id = :t;
+        UPDATE branches SET balance = balance + :d WHERE id = :b;
+        INSERT INTO history VALUES (:a, :t, :b, :d, now(), '........');
+        COMMIT;
+    """,
+}
+
+# No checkpoint or vacuum falls inside a run, which favours PostgreSQL.
+_POSTGRES_SETTINGS = {
+    "listen_addresses": "127.0.0.1",
+    "unix_socket_directories": "",
+    "shared_buffers": "1GB",
+    "min_wal_size": "2GB",
+    "max_wal_size": "16GB",
+    "checkpoint_timeout": "1d",
+    "wal_level": "minimal",
+    "max_wal_senders": "0",
+    "autovacuum": "off",
+    "enable_seqscan": "off",
+    "jit": "off",
+}
+_POSTGRES_CHECK = """
+    SELECT count(*) = {commits}
+        AND coalesce(sum(delta), 0) = (SELECT sum(balance) FROM accounts)
+        AND coalesce(sum(delta), 0) = (SELECT sum(balance) FROM branches)
+        AND NOT EXISTS (
+            SELECT branch, sum(balance) FROM tellers GROUP BY branch
+            EXCEPT SELECT id, balance FROM branches)
+    FROM history
+"""
+
+
+@dataclass(kw_only=True)
+class Postgres(Server):
+    client: Callable[..., str]
+    directory: Path
+
+    def tpcb(self, mode: str, clients: int) -> Contender:
+        return partial(self._observed, partial(self._pgbench, mode, clients))
+
+    def sql(self, *arguments: object) -> str:
+        return self.client("psql", "-XqtA", "--set=ON_ERROR_STOP=1", *arguments).strip()
+
+    def _pgbench(self, mode: str, clients: int) -> Sample:
+        script = self.directory / "script"
+        script.write_text(_PGBENCH_CHOICE + _PGBENCH_WORK[mode])
+        self.sql("--command=VACUUM tellers, branches")
+        self.client(
+            *("pgbench", "--no-vacuum", "--protocol=prepared", f"--file={script}"),
+            *(f"--scale={self.lab.scale}", f"--client={clients}"),
+            *(f"--time={max(1, round(self.lab.seconds))}", "--log"),
+            f"--log-prefix={self.directory / 'times'}",
+        )
+        (log,) = self.directory.glob("times.*")
+        lines = [line.split() for line in log.read_text().splitlines()]
+        log.unlink()
+
+        # As in load.c, the first tenth warms up.
+        ends = [(int(line[4]) + int(line[5]) / 1e6, int(line[2]) / 1e3) for line in lines]
+        first, last = min(ends)[0], max(ends)[0]
+        warm = first + (last - first) / 10
+        times = sorted(ms for end, ms in ends if end > warm)
+        return {
+            "tps": len(times) / (last - warm),
+            "p50_ms": times[len(times) // 2],
+            "p99_ms": times[len(times) * 99 // 100],
+            "max_ms": times[-1],
+            "commits": len(lines),
+        }
+
+
+@contextmanager
+def postgres_with_tpcb(lab: Lab) -> Iterator[Postgres]:
+    installed = Path("/usr/lib/postgresql").glob("*/bin/postgres")
+    newest = max(installed, key=lambda path: float(path.parts[-3]), default=None)
+    programs = newest.parent if newest else Path(run("pg_config", "--bindir").strip())
+    directory = lab.fresh_directory("postgresql")
+    password = secrets.token_hex()
+    (directory / "password").write_text(password)
+
+    # It refuses to run as root.
+    owner: dict[str, Any] = {"cwd": directory}
+    if os.geteuid() == 0:
+        nobody = pwd.getpwnam("nobody")
+        owner |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        lab.scratch.chmod(0o711)
+        for path in (directory, directory / "password"):
+            os.chown(path, nobody.pw_uid, nobody.pw_gid)
+
+    say("  loading PostgreSQL")
+    initdb = "--pgdata=data --username=bench --auth=scram-sha-256 --pwfile=password --no-locale"
+    run(programs / "initdb", *initdb.split(), "--no-sync", **owner)
+    port = _free_port()
+    command = [programs / "postgres", "-D", "data", "-p", port]
+    command += [f"--{name}={value}" for name, value in _POSTGRES_SETTINGS.items()]
+    login = {"HOST": "127.0.0.1", "PORT": port, "USER": "bench", "PASSWORD": password}
+    env = {"PGDATABASE": "postgres", **{f"PG{name}": str(value) for name, value in login.items()}}
+
+    def client(program: str, *arguments: object) -> str:
+        return run(programs / program, *arguments, env=env)
+
+    with _running(command, directory / "log", signal.SIGQUIT, **owner) as process:
+        _await_log(process, directory / "log", "ready to accept connections")
+        version = "PostgreSQL " + run(programs / "postgres", "--version").split()[2]
+        server = Postgres(lab, version, process.pid, port, client=client, directory=directory)
+        server.sql(f"--set=scale={lab.scale}", f"--file={BENCH / 'peers/postgresql.sql'}")
+        yield server
+        verdict = server.sql(f"--command={_POSTGRES_CHECK.format(commits=server.commits)}")
+        _require_sums("PostgreSQL", verdict == "t")
