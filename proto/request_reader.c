@@ -226,7 +226,7 @@ skip_rest(reader_t *reader, const char *data, size_t size, size_t *used_out)
         if (reader->remaining == 0)
             break;
 
-        uint64_t length;
+        uint64_t length = 0;
         tp_resp_result result = read_header(reader, data, size, used_out, '$', &length);
         if (result != TP_RESP_DONE) {
             reader->needed_bytes = size - *used_out + 1;
@@ -252,7 +252,7 @@ static tp_resp_result
 read_count(reader_t *reader, const char *data, size_t size, size_t *used_out)
 {
     size_t at = 0;
-    uint64_t count;
+    uint64_t count = 0;
     tp_resp_result result = read_header(reader, data, size, &at, '*', &count);
     if (result != TP_RESP_DONE)
         return result;
@@ -293,7 +293,7 @@ read_arguments(reader_t *reader, const char *data, size_t size, tp_resp_arg *wor
 {
     for (; reader->remaining > 0; reader->remaining--) {
         size_t at = reader->offset;
-        uint64_t length;
+        uint64_t length = 0;
         tp_resp_result result = read_header(reader, data, size, &at, '$', &length);
         if (result != TP_RESP_DONE)
             return result;

@@ -9,6 +9,7 @@
 
 static_assert((int)TP_WIRE_DEADLOCK == (int)TP_DEADLOCK && (int)TP_WIRE_IO == (int)TP_IO,
               "a cast must turn a tp_status into a tp_wire_code");
+/* NOLINTNEXTLINE(misc-redundant-expression): the two headers cannot include each other. */
 static_assert(TP_RESP_ARG_BYTES_MAX == TP_VALUE_BYTES_MAX, "an argument must hold any value");
 
 static tp_handler *const handlers[TP_WIRE_COMMAND_COUNT] = {
