@@ -8,13 +8,19 @@
 #ifndef TP_SCRIPT_H
 #define TP_SCRIPT_H
 
+#include "server/commands/session.h"
 #include "tp_host.h"
 
-/* The stack that a fiber needs to run a script, libtp's share included.  Little of it is touched. */
+/* The stack that a fiber needs to run a script, libtp's share included.  Little of it is touched.
+ */
 #define TP_SCRIPT_STACK_BYTES ((size_t)2 << 20)
 
 typedef struct tp_scripts tp_scripts;
 
+/*
+ * When all interpreters or all workers are busy, a call that holds no locks queues for one.  A call
+ * that may hold some must not wait, so it draws on a reserve of as many again, or gets TP_LIMIT.
+ */
 typedef struct tp_script_options {
     uint32_t timeout_ms;   /* 5,000: how long one call may run. */
     uint32_t interpreters; /* 64: stored procedures that run at once. */
@@ -43,6 +49,9 @@ void tp_script_start_tcl(void);
 /* options may be NULL.  Never waits. */
 tp_status tp_scripts_open(const tp_script_options *options, tp_scripts **scripts_out,
                           tp_error *err);
+
+/* For a service, which must be closed before scripts is. */
+tp_script_hooks tp_scripts_hooks(tp_scripts *scripts);
 
 /* Ends the workers.  No script may be running.  scripts may be NULL. */
 void tp_scripts_close(tp_scripts *scripts);

@@ -1,0 +1,334 @@
+/*
+ * procedures.c - stored procedures, run in this process by a pool of sandboxes.
+ *
+ * Each running call has an interpreter to itself, since two fibers inside one would crash it.
+ *
+ * Tcl's time limit serves as a tick: when it passes, Tcl calls on_tick() between two instructions,
+ * which lets other fibers run and then moves the limit on.  It stops a script by leaving the limit
+ * passed, an error that "catch" cannot catch.  So a short call never has to set a limit at all.
+ */
+#include "server/script/procedures.h"
+
+#include "server/script/sandbox.h"
+#include "tcl/replies.h"
+#include "tcl/text.h"
+
+#define TICK_US 1000
+#define TICK_GRANULARITY 8 /* Tcl looks at the clock at every so many of its chances. */
+#define IDLE_TICK_S 86400
+
+/* Calls within calls share one stack. */
+#define RECURSION_MAX 1000
+#define NESTED_RECURSION_MAX 50
+
+#define COMPILED_MAX 64
+#define COMPILED_BYTES_MAX ((size_t)256 << 10) /* Of source, but one procedure is always kept. */
+
+typedef struct compiled {
+    char *source;
+    size_t size;
+    Tcl_Obj *lambda;
+} compiled;
+
+typedef struct tp_interpreter {
+    struct tp_interpreter *next;
+    const tp_script_options *options;
+    tp_sandbox *sandbox;
+    bool ticking;
+
+    compiled compiled[COMPILED_MAX]; /* The most recently used first. */
+    size_t compiled_count, compiled_bytes;
+
+    /* Of the running call. */
+    tp_session *session; /* NULL while idle. */
+    tp_txn *txn;
+    uint64_t turn_started_us, deadline_us;
+    tp_status stopped; /* Why on_tick() stopped it. */
+    bool overtime;
+} tp_interpreter;
+
+/* ---- Time ---- */
+
+static void
+set_tick(tp_interpreter *in, bool ticking)
+{
+    Tcl_Time next;
+    Tcl_GetTime(&next);
+    next.usec += ticking ? TICK_US : 0;
+    next.sec += (ticking ? 0 : IDLE_TICK_S) + next.usec / 1000000;
+    next.usec %= 1000000;
+    Tcl_LimitSetTime(tp_sandbox_interp(in->sandbox), &next);
+    in->ticking = ticking;
+}
+
+static void
+on_tick(ClientData data, Tcl_Interp *interp)
+{
+    (void)interp;
+    tp_interpreter *in = data;
+    if (in->session == NULL) {
+        set_tick(in, false); /* From the event loop of an embedding program. */
+        return;
+    }
+    const tp_host *host = in->options->host;
+    if (host != NULL && tp_script_now_us() - in->turn_started_us >= TICK_US) {
+        host->yield(host->context);
+        in->turn_started_us = tp_script_now_us();
+    }
+    if (tp_script_now_us() >= in->deadline_us) {
+        in->overtime = true;
+        in->stopped = TP_LIMIT;
+    } else if (in->stopped == TP_OK && !tp_face_failed(tp_sandbox_face(in->sandbox))) {
+        in->stopped = tp_txn_failure(in->txn); /* Killed, or its client has gone. */
+    }
+    if (in->stopped == TP_OK)
+        set_tick(in, true);
+}
+
+/* ---- The pool ---- */
+
+static void
+send_to_session(void *context, size_t argc, const tp_resp_arg *argv, tp_sink *sink)
+{
+    const tp_interpreter *in = context;
+    tp_session_execute(in->session, argc, argv, sink);
+}
+
+static tp_interpreter *
+open_interpreter(tp_procedures *pool)
+{
+    tp_interpreter *in = ckalloc(sizeof *in);
+    *in = (tp_interpreter){.options = pool->slots.options};
+    tp_face_channel channel = {
+        .context = in, .typed = true, .hosted = true, .send = send_to_session};
+    in->sandbox = tp_sandbox_open(&channel);
+    if (in->sandbox == NULL) {
+        ckfree(in);
+        return NULL;
+    }
+    Tcl_Interp *interp = tp_sandbox_interp(in->sandbox);
+    Tcl_LimitAddHandler(interp, TCL_LIMIT_TIME, on_tick, in, NULL);
+    Tcl_LimitSetGranularity(interp, TCL_LIMIT_TIME, TICK_GRANULARITY);
+    Tcl_LimitTypeSet(interp, TCL_LIMIT_TIME);
+    pool->count++;
+    return in;
+}
+
+static void
+forget_oldest(tp_interpreter *in)
+{
+    const compiled *oldest = &in->compiled[--in->compiled_count];
+    in->compiled_bytes -= oldest->size;
+    ckfree(oldest->source);
+    Tcl_DecrRefCount(oldest->lambda);
+}
+
+static void
+close_interpreter(tp_procedures *pool, tp_interpreter *in)
+{
+    while (in->compiled_count > 0)
+        forget_oldest(in);
+    tp_sandbox_close(in->sandbox);
+    ckfree(in);
+    pool->count--;
+}
+
+void
+tp_procedures_close(tp_procedures *pool)
+{
+    while (pool->idle != NULL) {
+        tp_interpreter *in = pool->idle;
+        pool->idle = in->next;
+        close_interpreter(pool, in);
+    }
+}
+
+/* The call that this one runs inside, if any. */
+static const tp_interpreter *
+find_outer(const tp_procedures *pool, const tp_session *session)
+{
+    if (!tp_session_may_hold_locks(session))
+        return NULL;
+    const tp_interpreter *outer = pool->busy;
+    while (outer != NULL && outer->session != session)
+        outer = outer->next;
+    return outer;
+}
+
+static tp_interpreter *
+acquire(tp_procedures *pool, tp_session *session)
+{
+    tp_interpreter *in = pool->idle;
+    if (in != NULL)
+        pool->idle = in->next;
+    else if ((in = open_interpreter(pool)) == NULL)
+        return NULL;
+
+    const tp_interpreter *outer = find_outer(pool, session);
+    in->session = session;
+    in->txn = tp_session_txn(session);
+    uint64_t now_us = tp_script_now_us();
+    in->turn_started_us = outer != NULL ? outer->turn_started_us : now_us;
+    in->deadline_us =
+        outer != NULL ? outer->deadline_us : now_us + 1000 * (uint64_t)in->options->timeout_ms;
+    Tcl_SetRecursionLimit(tp_sandbox_interp(in->sandbox),
+                          outer != NULL ? NESTED_RECURSION_MAX : RECURSION_MAX);
+    if (!in->ticking)
+        set_tick(in, true);
+    in->next = pool->busy;
+    pool->busy = in;
+    return in;
+}
+
+static void
+release(tp_procedures *pool, tp_interpreter *in)
+{
+    tp_interpreter **link = &pool->busy;
+    while (*link != in)
+        link = &(*link)->next;
+    *link = in->next;
+    in->session = NULL;
+    if (in->stopped != TP_OK || pool->count > pool->slots.limit || !tp_sandbox_reset(in->sandbox)) {
+        close_interpreter(pool, in);
+        return;
+    }
+    in->next = pool->idle;
+    pool->idle = in;
+}
+
+/* ---- Calls ---- */
+
+static compiled
+compile(tp_interpreter *in, const tp_procedure *procedure)
+{
+    size_t size = procedure->source.size;
+    while (in->compiled_count == COMPILED_MAX ||
+           (in->compiled_count > 0 && in->compiled_bytes + size > COMPILED_BYTES_MAX))
+        forget_oldest(in);
+    compiled made = {
+        .source = memcpy(ckalloc(size + 1), procedure->source.data, size),
+        .size = size,
+        .lambda =
+            tp_sandbox_lambda(tp_text_from_utf8(procedure->params.data, procedure->params.size),
+                              (tp_resp_arg){procedure->body.data, procedure->body.size}),
+    };
+    Tcl_IncrRefCount(made.lambda);
+    in->compiled_bytes += size;
+    in->compiled_count++;
+    return made;
+}
+
+/* Found by its source, as the call's own transaction read it, and so never out of date. */
+static Tcl_Obj *
+lambda_for(tp_interpreter *in, const tp_procedure *procedure)
+{
+    size_t at = 0;
+    while (at < in->compiled_count &&
+           (in->compiled[at].size != procedure->source.size ||
+            memcmp(in->compiled[at].source, procedure->source.data, procedure->source.size) != 0))
+        at++;
+    compiled found;
+    if (at < in->compiled_count) {
+        found = in->compiled[at];
+    } else {
+        found = compile(in, procedure);
+        at = in->compiled_count - 1;
+    }
+    memmove(&in->compiled[1], &in->compiled[0], at * sizeof found);
+    in->compiled[0] = found;
+    return found.lambda;
+}
+
+static tp_status
+run(tp_procedures *pool, tp_session *session, size_t argc, const tp_resp_arg *argv, tp_sink *sink)
+{
+    tp_procedure procedure;
+    tp_status status = tp_session_procedure(session, argv[0], &procedure);
+    if (status != TP_OK)
+        return status;
+    tp_interpreter *in = acquire(pool, session);
+    if (in == NULL)
+        return tp_script_raise(session, TP_IO, "could not make a Tcl interpreter");
+
+    tp_sandbox_result result =
+        tp_sandbox_run(in->sandbox, lambda_for(in, &procedure), argc - 1, argv + 1);
+    if (in->overtime)
+        status = tp_script_raise_overtime(session, in->options);
+    else if (in->stopped != TP_OK)
+        status = tp_script_raise_interrupted(session, in->stopped);
+    else if (result.code != TP_WIRE_OK)
+        status =
+            tp_session_raise(session, (tp_status)result.code, result.text.data, result.text.size);
+    else
+        tp_sink_text(sink, result.text.data, result.text.size);
+    release(pool, in);
+    return status;
+}
+
+tp_status
+tp_procedures_call(tp_procedures *pool, tp_session *session, size_t argc, const tp_resp_arg *argv,
+                   tp_sink *sink)
+{
+    /* Before the procedure is read, since that takes a lock. */
+    tp_status status = tp_slots_take(&pool->slots, session);
+    if (status != TP_OK)
+        return status;
+    status = run(pool, session, argc, argv, sink);
+    tp_slots_give(&pool->slots);
+    return status;
+}
+
+/* ---- Definitions ---- */
+
+static bool
+is_parameter(Tcl_Obj *parameter)
+{
+    Tcl_Obj **parts;
+    size_t count = tp_face_items(parameter, &parts);
+    if (count < 1 || count > 2)
+        return false;
+    const char *name = Tcl_GetString(parts[0]);
+    return name[0] != '\0' && strstr(name, "::") == NULL && !Tcl_StringMatch(name, "*(*)");
+}
+
+static bool
+is_parameter_list(Tcl_Obj *params)
+{
+    Tcl_Obj **items;
+    int count;
+    if (Tcl_ListObjGetElements(NULL, params, &count, &items) != TCL_OK)
+        return false;
+    for (int i = 0; i < count; i++)
+        if (!is_parameter(items[i]))
+            return false;
+    return true;
+}
+
+static bool
+is_complete(Tcl_Obj *body)
+{
+    return Tcl_CommandComplete(Tcl_GetString(body));
+}
+
+static bool
+passes(tp_resp_arg text, bool (*test)(Tcl_Obj *))
+{
+    Tcl_Obj *value = tp_text_from_utf8(text.data, text.size);
+    Tcl_IncrRefCount(value);
+    bool passed = test(value);
+    Tcl_DecrRefCount(value);
+    return passed;
+}
+
+tp_status
+tp_procedures_check(tp_session *session, tp_resp_arg params, tp_resp_arg body)
+{
+    if (!passes(params, is_parameter_list))
+        return tp_script_raise(session, TP_INVALID,
+                               "the procedure's parameters must be a Tcl list of plain names, "
+                               "each perhaps with a default");
+    if (!passes(body, is_complete))
+        return tp_script_raise(session, TP_INVALID,
+                               "the procedure's body has an unclosed brace, bracket or quote");
+    return TP_OK;
+}

@@ -1,0 +1,267 @@
+/* replies.c - a sink that makes Tcl values of the replies of one round trip. */
+#include "tcl/replies.h"
+
+#include "tcl/text.h"
+
+#define NAME_BYTES_MAX 32
+#define KEPT_ITEMS 4096 /* Larger arrays are not kept from one round trip to the next. */
+
+static tp_face_replies *
+replies_of(tp_sink *sink)
+{
+    return (tp_face_replies *)sink;
+}
+
+static tp_face_reply *
+latest(tp_face_replies *replies)
+{
+    return &replies->items[replies->count - 1];
+}
+
+static void
+pop_to(tp_face_replies *replies, size_t size)
+{
+    while (replies->stack_size > size) {
+        Tcl_Obj *item = replies->stack[--replies->stack_size];
+        Tcl_DecrRefCount(item);
+    }
+}
+
+static void
+drop_open_items(tp_face_replies *replies)
+{
+    pop_to(replies, 0);
+    replies->depth = 0;
+}
+
+/* Add a value to the innermost array, and close each array that is then full. */
+static void
+add(tp_face_replies *replies, Tcl_Obj *value)
+{
+    while (replies->depth > 0) {
+        if (replies->stack_size == replies->stack_capacity) {
+            replies->stack_capacity = 2 * replies->stack_capacity + 64;
+            replies->stack = ckrealloc(replies->stack, replies->stack_capacity * sizeof value);
+        }
+        Tcl_IncrRefCount(value);
+        replies->stack[replies->stack_size++] = value;
+        if (replies->stack_size < replies->open[replies->depth - 1].end)
+            return;
+        size_t start = replies->open[--replies->depth].start;
+        value = Tcl_NewListObj((int)(replies->stack_size - start), replies->stack + start);
+        pop_to(replies, start);
+    }
+    Tcl_IncrRefCount(value);
+    latest(replies)->value = value;
+}
+
+static void
+open_list(tp_face_replies *replies, size_t count, bool map)
+{
+    if (count == 0) {
+        add(replies, Tcl_NewObj());
+    } else if (replies->depth == TP_SINK_DEPTH_MAX) {
+        replies->sink.failed = true;
+    } else {
+        replies->open[replies->depth].start = replies->stack_size;
+        replies->open[replies->depth].end = replies->stack_size + count;
+        replies->open[replies->depth++].map = map;
+    }
+}
+
+/* If the next value is the key of a map, add it as one that is shared with earlier maps. */
+static bool
+add_name(tp_face_replies *replies, const char *data, size_t size)
+{
+    if (replies->depth == 0 || !replies->open[replies->depth - 1].map ||
+        (replies->stack_size - replies->open[replies->depth - 1].start) % 2 != 0 ||
+        size > NAME_BYTES_MAX)
+        return false;
+
+    size_t hash = 0;
+    for (size_t i = 0; i < size; i++)
+        hash = hash * 9 + (unsigned char)data[i];
+    Tcl_Obj **slot = &replies->names[hash % TP_FACE_NAMES];
+    Tcl_Obj *name = *slot;
+    if (name == NULL || name->bytes == NULL || (size_t)name->length != size ||
+        memcmp(name->bytes, data, size) != 0) {
+        if (!tp_text_is_plain(data, size))
+            return false;
+        if (name != NULL)
+            Tcl_DecrRefCount(name);
+        name = *slot = Tcl_NewStringObj(data, (int)size);
+        Tcl_IncrRefCount(name);
+    }
+    add(replies, name);
+    return true;
+}
+
+static void
+on_begin(tp_sink *sink)
+{
+    tp_face_replies *replies = replies_of(sink);
+    drop_open_items(replies);
+    if (replies->count == replies->capacity) {
+        replies->capacity = 2 * replies->capacity + 8;
+        replies->items = ckrealloc(replies->items, replies->capacity * sizeof *replies->items);
+    }
+    replies->items[replies->count++] = (tp_face_reply){0};
+}
+
+static void
+on_rewind(tp_sink *sink)
+{
+    tp_face_reply *reply = latest(replies_of(sink));
+    drop_open_items(replies_of(sink));
+    if (reply->value != NULL)
+        Tcl_DecrRefCount(reply->value);
+    *reply = (tp_face_reply){0};
+}
+
+static void
+on_error(tp_sink *sink, tp_wire_code code, const char *message, size_t size)
+{
+    latest(replies_of(sink))->code = code;
+    add(replies_of(sink), tp_text_from_utf8(message, size));
+}
+
+static void
+on_status(tp_sink *sink, const char *word, size_t size)
+{
+    tp_face_replies *replies = replies_of(sink);
+    bool ok = size == 2 && memcmp(word, "OK", 2) == 0;
+    latest(replies)->status = !ok;
+    add(replies, ok ? replies->nothing : tp_text_from_utf8(word, size));
+}
+
+static void
+on_null(tp_sink *sink)
+{
+    add(replies_of(sink), replies_of(sink)->nothing);
+}
+
+static void
+on_integer(tp_sink *sink, int64_t value)
+{
+    add(replies_of(sink), Tcl_NewWideIntObj(value));
+}
+
+static void
+on_array(tp_sink *sink, size_t count)
+{
+    open_list(replies_of(sink), count, false);
+}
+
+static void
+on_map(tp_sink *sink, size_t pairs)
+{
+    open_list(replies_of(sink), 2 * pairs, true);
+}
+
+static void
+on_bytes(tp_sink *sink, const char *data, size_t size)
+{
+    tp_face_replies *replies = replies_of(sink);
+    if (!replies->typed) {
+        if (add_name(replies, data, size))
+            return;
+        if (tp_text_is_plain(data, size)) {
+            add(replies, Tcl_NewStringObj(data, (int)size));
+            return;
+        }
+        latest(replies)->undecoded = true;
+    }
+    add(replies, Tcl_NewByteArrayObj((const unsigned char *)data, (int)size));
+}
+
+static void
+on_text(tp_sink *sink, const char *utf8, size_t size)
+{
+    if (!add_name(replies_of(sink), utf8, size))
+        add(replies_of(sink), tp_text_from_utf8(utf8, size));
+}
+
+/* As its digits, not as a double: Tcl would print some differently from the wire. */
+static void
+on_real(tp_sink *sink, double value, const char *decimal, size_t size)
+{
+    (void)value;
+    add(replies_of(sink), Tcl_NewStringObj(decimal, (int)size));
+}
+
+void
+tp_face_replies_init(tp_face_replies *replies, bool typed)
+{
+    static const tp_sink_ops ops = {
+        .begin = on_begin,
+        .rewind = on_rewind,
+        .error = on_error,
+        .status = on_status,
+        .null = on_null,
+        .integer = on_integer,
+        .array = on_array,
+        .map = on_map,
+        .bytes = on_bytes,
+        .text = on_text,
+        .number = on_integer,
+        .real = on_real,
+    };
+    *replies = (tp_face_replies){.typed = typed, .nothing = Tcl_NewObj()};
+    Tcl_IncrRefCount(replies->nothing);
+    tp_sink_init(&replies->sink, &ops);
+}
+
+static void
+free_arrays(tp_face_replies *replies)
+{
+    ckfree(replies->items);
+    ckfree(replies->stack);
+    replies->items = NULL;
+    replies->stack = NULL;
+    replies->capacity = replies->stack_capacity = 0;
+}
+
+void
+tp_face_replies_clear(tp_face_replies *replies)
+{
+    drop_open_items(replies);
+    while (replies->count > 0) {
+        Tcl_Obj *value = replies->items[--replies->count].value;
+        if (value != NULL)
+            Tcl_DecrRefCount(value);
+    }
+    if (replies->capacity + replies->stack_capacity > KEPT_ITEMS)
+        free_arrays(replies);
+}
+
+void
+tp_face_replies_free(tp_face_replies *replies)
+{
+    tp_face_replies_clear(replies);
+    free_arrays(replies);
+    Tcl_DecrRefCount(replies->nothing);
+    for (size_t i = 0; i < TP_FACE_NAMES; i++)
+        if (replies->names[i] != NULL)
+            Tcl_DecrRefCount(replies->names[i]);
+}
+
+size_t
+tp_face_items(Tcl_Obj *list, Tcl_Obj ***items_out)
+{
+    int count;
+    *items_out = NULL;
+    if (list == NULL || Tcl_ListObjGetElements(NULL, list, &count, items_out) != TCL_OK)
+        return 0;
+    return (size_t)count;
+}
+
+Tcl_Obj *
+tp_face_find(Tcl_Obj *map, const char *key)
+{
+    Tcl_Obj **items;
+    size_t count = tp_face_items(map, &items);
+    for (size_t i = 0; i + 1 < count; i += 2)
+        if (strcmp(Tcl_GetString(items[i]), key) == 0)
+            return items[i + 1];
+    return NULL;
+}
