@@ -140,7 +140,7 @@ survey_row(void *context, csv_row *row, transfer_fault *fault)
         transfer_span cell = cell_of(row, column);
         if (cell.data == NULL && column->is_key)
             return fail_blank_key(column, row->line, fault);
-        if (cell.size == 0)
+        if (cell.data == NULL || cell.size == 0)
             continue;
         csv_column_observe(column, cell, row->line);
         if (cell.data[0] == '\'' && reader->guarded_line == 0 && spell_is_guarded(cell))
