@@ -108,7 +108,7 @@ SAME_AS_CLEAN = {
     "decimal commas in quotes": saved([[c.replace(".", ",") for c in row] for row in ROWS]),
     "thousands points": COMMAS.replace("1234,5", "1.234,5").replace("12000", "12.000"),
     "thousands commas": CLEAN.replace("1234.5", '"1,234.5"').replace("12000", '"12,000"'),
-    "thousands spaces": COMMAS.replace("1234,5", "1\u00a0234,5"),
+    "thousands spaces": COMMAS.replace("1234,5", "1\u00a0234,5").replace("12000", "12\u00a0000"),
     "minus sign": CLEAN.replace("-", "\u2212"),
     "exponents": CLEAN.replace("1234.5", "1.2345E+03"),
     "all quoted": saved(quoting=csv.QUOTE_ALL),
@@ -155,6 +155,7 @@ def test_characters_may_straddle_the_pieces_that_are_read(load, encoding):
         ["1.5", "inf"],
         ["1.5", "1,5"],
         ["0x10"],
+        ["1", "(555)"],
         ["192.168.100.200"],
         ["555 123 456"],
         ["2024-02-01"],
@@ -180,6 +181,8 @@ def test_types_are_shown_with_the_cell_that_made_one_text(load):
     assert shown[1:5] == [
         "id int, the key", "name text", 'zip text (line 2 has "01234")', "price double",
     ]  # fmt: skip
+    load("id,x\n1,$5\n2,$6\n")
+    assert 'text (line 2 has "$5")' in load.output
     load(CLEAN, "--json")
     (table,) = json.loads(load.output)["tables"]
     assert table["records"] == 3
@@ -188,6 +191,7 @@ def test_types_are_shown_with_the_cell_that_made_one_text(load):
 
 def test_types_can_be_overridden(load):
     assert load.column(["007", "+5", "12.0"], "--type", "X=int") == ("int", ["7", "5", "12"])
+    assert load.column(["(5)", "6-"], "--type", "x=int") == ("int", ["-5", "-6"])
     assert load.column(["1", "2"], "--type", "x=text") == ("text", ["1", "2"])
     assert load.column(["1", "n/a"], "--absent", "n/a") == ("int", ["1", None])
     load(r"id,x" + "\n" + r"1,\xff\d", "--type", "2=bytes")

@@ -48,7 +48,7 @@ csv_column_observe(csv_column *column, transfer_span cell, uint64_t line)
     column->cells++;
     if (!fits(column, NUMBER_POINT) && !fits(column, NUMBER_COMMA)) {
         if (column->numbers == 0 && column->cells <= EARLY_CELLS)
-            column->numbers = number_is_any(cell);
+            column->numbers = number_has_unit(cell);
         return;
     }
     if (number_is_plain(cell) || (column->type == TP_DOUBLE && is_infinity(cell))) {
@@ -71,7 +71,7 @@ csv_column_observe(csv_column *column, transfer_span cell, uint64_t line)
         else if (traits[mark] & NUMBER_GROUPED)
             witness(&reading->grouped, cell, line);
     }
-    column->numbers += is_number;
+    column->numbers += is_number || number_has_unit(cell);
     if (fits(column, NUMBER_POINT) && fits(column, NUMBER_COMMA) &&
         traits[NUMBER_POINT] != traits[NUMBER_COMMA])
         witness(&column->ambiguous, cell, line);
@@ -123,7 +123,7 @@ csv_column_settle(csv_column *column, const csv_marks *marks, transfer_fault *fa
     const csv_reading *reading = &column->readings[column->mark];
     /* With nothing else to go by, 555 123 456 and 192.168.100.200 are not taken for amounts. */
     bool only_grouped = (reading->traits & (NUMBER_GROUPED | NUMBER_FRACTION)) == NUMBER_GROUPED &&
-                        marks->given == NUMBER_MARKS &&
+                        marks->given == NUMBER_MARKS && !marks->grouping &&
                         !(column->ambiguous.line != 0 && marks->proven == column->mark);
     column->type = TP_TEXT;
     if (column->numbers == 0)

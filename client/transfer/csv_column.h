@@ -29,7 +29,7 @@ typedef struct csv_column {
 
     /* From csv_column_observe(). */
     uint64_t cells;
-    uint64_t numbers; /* Exact for as long as all cells are; then only whether some early one is. */
+    uint64_t numbers; /* Not 0 if some early cell is a number, or nearly one. */
     csv_reading readings[NUMBER_MARKS];
     csv_witness ambiguous; /* A cell such as 1,234, whose value depends on the mark. */
 
@@ -50,6 +50,7 @@ bool csv_column_proves(const csv_column *column, number_mark mark);
 typedef struct csv_marks {
     number_mark given;  /* By the user. */
     number_mark proven; /* By the other columns. */
+    bool grouping;      /* Another column has amounts such as 1 234,5. */
     char delimiter;
 } csv_marks;
 

@@ -160,14 +160,18 @@ static bool
 settle_columns(csv_reader *reader, transfer_fault *fault)
 {
     const csv_header *header = &reader->header;
-    bool proven[NUMBER_MARKS] = {false, false};
-    for (size_t i = 0; i < header->count; i++)
-        for (number_mark mark = 0; mark < NUMBER_MARKS; mark++)
-            proven[mark] = proven[mark] || csv_column_proves(&header->columns[i], mark);
-
     csv_marks marks = {.given = reader->options->has_mark ? reader->options->mark : NUMBER_MARKS,
                        .proven = NUMBER_MARKS,
                        .delimiter = reader->layout.dialect.delimiter};
+    bool proven[NUMBER_MARKS] = {false, false};
+    for (size_t i = 0; i < header->count; i++) {
+        for (number_mark mark = 0; mark < NUMBER_MARKS; mark++) {
+            if (!csv_column_proves(&header->columns[i], mark))
+                continue;
+            proven[mark] = true;
+            marks.grouping = marks.grouping || header->columns[i].readings[mark].grouped.line != 0;
+        }
+    }
     if (proven[NUMBER_POINT] != proven[NUMBER_COMMA])
         marks.proven = proven[NUMBER_POINT] ? NUMBER_POINT : NUMBER_COMMA;
     for (size_t i = 0; i < header->count; i++)

@@ -3,11 +3,13 @@
  */
 #include "client/transfer/number.h"
 
+#include <ctype.h>
 #include <float.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#define UNIT_BYTES_MAX 5
 #define MINUS_SIGN "\xe2\x88\x92"
 
 static bool
@@ -16,6 +18,19 @@ take(transfer_span *rest, const char *prefix)
     if (!transfer_span_starts(*rest, prefix))
         return false;
     *rest = transfer_span_after(*rest, strlen(prefix));
+    return true;
+}
+
+/* (5) and 5- are both -5. */
+static bool
+take_accountants_minus(transfer_span *cell)
+{
+    if (cell->size < 2)
+        return false;
+    char last = cell->data[cell->size - 1];
+    if (last != '-' && !(last == ')' && take(cell, "(")))
+        return false;
+    cell->size--;
     return true;
 }
 
@@ -141,10 +156,14 @@ number_read(transfer_span cell, number_mark mark, number *number_out)
     if (cell.size + 2 > sizeof n->text) /* Room for a NUL, and the 0 that .5 gains. */
         return false;
 
-    if (take(&cell, "-") || take(&cell, MINUS_SIGN))
-        n->text[n->size++] = '-';
-    else if (take(&cell, "+"))
+    if (take_accountants_minus(&cell)) {
         n->traits |= NUMBER_CODE;
+        n->text[n->size++] = '-';
+    } else if (take(&cell, "-") || take(&cell, MINUS_SIGN)) {
+        n->text[n->size++] = '-';
+    } else if (take(&cell, "+")) {
+        n->traits |= NUMBER_CODE;
+    }
     size_t sign = n->size;
     if (!take_whole_part(&cell, mark, n))
         return false;
@@ -171,6 +190,17 @@ number_read(transfer_span cell, number_mark mark, number *number_out)
     if (n->size > DBL_DIG || (n->traits & NUMBER_EXPONENT))
         judge_as_double(n);
     return true;
+}
+
+bool
+number_has_unit(transfer_span cell)
+{
+    transfer_span core = cell;
+    while (core.size > 0 && !isdigit((unsigned char)core.data[0]))
+        core = transfer_span_after(core, 1);
+    while (core.size > 0 && !isdigit((unsigned char)core.data[core.size - 1]))
+        core.size--;
+    return cell.size - core.size <= UNIT_BYTES_MAX && number_is_any(core);
 }
 
 bool

@@ -20,7 +20,7 @@ enum {
     NUMBER_FRACTION = 1, /* It has a decimal mark. */
     NUMBER_EXPONENT = 2,
     NUMBER_GROUPED = 4,     /* It has separators between thousands. */
-    NUMBER_CODE = 8,        /* It starts with 0 or +, like a postal code or a telephone number. */
+    NUMBER_CODE = 8,        /* It may be no amount: 01234, +4930123, (555) or 12-. */
     NUMBER_NOT_INT = 16,    /* It is not whole, or does not fit in 64 bits. */
     NUMBER_NOT_DOUBLE = 32, /* A double would lose a digit of it. */
     NUMBER_OVERFLOW = 64    /* No double is anywhere near it. */
@@ -51,5 +51,8 @@ bool number_read(transfer_span cell, number_mark mark, number *number_out);
 
 /* Whether cell is a number with either mark. */
 bool number_is_any(transfer_span cell);
+
+/* Whether it is that, but for a few characters around it, as in $5 or 12 kg. */
+bool number_has_unit(transfer_span cell);
 
 #endif

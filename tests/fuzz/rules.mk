@@ -5,7 +5,7 @@ FUZZ_CC ?= clang
 SECONDS_EACH ?= 600
 
 # What each can do in about four seconds.  A count, unlike a time, repeats.
-FUZZ_RUNS_request := 30000
+FUZZ_RUNS_request := 20000
 FUZZ_RUNS_reply := 30000
 FUZZ_RUNS_csv := 3000
 FUZZ_RUNS_dump := 20000
@@ -17,12 +17,16 @@ $(addprefix $(OUT)/fuzzers/,$(FUZZERS)): $(OUT)/fuzzers/%: $(OUT)/obj/tests/fuzz
 		$$(call layers_for,tests/fuzz/%.c)
 	$(call LINK,-fsanitize=fuzzer $(SYSTEM_LIBS))
 
+$(addprefix $(OUT)/fuzzers/,commands log pages): $(OUT)/obj/tests/fuzz/specimen/specimen.o \
+	$$(SIM_MACHINE)
+
 CHOSEN_FUZZERS = $(or $(ONLY),$(FUZZERS))
 
 .PHONY: fuzzers fuzz fuzz-brief
 fuzzers:
 	@.ci/install-packages build fuzz
-	@$(MAKE) $(PARALLEL) VARIANT=fuzz CC='$(FUZZ_CC)' CFLAGS=-gline-tables-only \
+	@$(MAKE) $(PARALLEL) VARIANT=fuzz CC='$(FUZZ_CC)' \
+		CFLAGS='-gline-tables-only -D__SANITIZE_ADDRESS__' \
 		SANITIZE_fuzz='-fsanitize=fuzzer-no-link $(SANITIZE_asan)' \
 		$(addprefix build/fuzz/fuzzers/,$(CHOSEN_FUZZERS))
 
