@@ -108,6 +108,9 @@ tp_bytes_equal(tp_bytes a, tp_bytes b)
     return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
 }
 
+/* The shortest run that covers all the differences between two strings of one size. */
+void tp_bytes_difference(tp_bytes a, tp_bytes b, size_t *first_out, size_t *size_out);
+
 static inline uint64_t
 tp_min(uint64_t a, uint64_t b)
 {

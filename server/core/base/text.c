@@ -1,9 +1,29 @@
 /*
- * text.c - checking UTF-8, and showing bytes to people.
+ * text.c - comparing bytes, checking UTF-8, and showing bytes to people.
  */
 #include <stdio.h>
 
 #include "base/base.h"
+
+void
+tp_bytes_difference(tp_bytes a, tp_bytes b, size_t *first_out, size_t *size_out)
+{
+    enum {
+        WORD = 8
+    };
+    const uint8_t *x = a.data, *y = b.data;
+    size_t first = 0, end = a.size;
+    while (end - first >= WORD && memcmp(x + first, y + first, WORD) == 0)
+        first += WORD;
+    while (first < end && x[first] == y[first])
+        first++;
+    while (end - first >= WORD && memcmp(x + end - WORD, y + end - WORD, WORD) == 0)
+        end -= WORD;
+    while (end > first && x[end - 1] == y[end - 1])
+        end--;
+    *first_out = first;
+    *size_out = end - first;
+}
 
 /* The length of the valid sequence that starts at text, or 0.  The ranges are RFC 3629's. */
 static size_t

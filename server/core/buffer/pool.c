@@ -71,8 +71,7 @@ forget(tp_pool *pool, frame *item)
     item->dirty = false;
     item->file = NULL;
     item->state = item->pins > 0 ? FRAME_ORPHAN : FRAME_UNUSED;
-    if (item->pins == 0)
-        tp_frame_enqueue(item, &pool->unused);
+    tp_frame_enqueue(item, item->pins > 0 ? &pool->main : &pool->unused);
 }
 
 static frame_queue *
@@ -146,7 +145,6 @@ claim(tp_datafile *file, uint32_t number)
     item->used_again = false;
     item->born_lsn = 0;
     item->loaded_at = ++pool->loads;
-    tp_store64(item->page.bytes + TP_PAGE_LSN_AT, 0);
     tp_map_add(&pool->pages, &item->in_pool, tp_page_key(file->id, number));
     tp_frame_enqueue(item, &pool->probation);
     return item;

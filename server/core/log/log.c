@@ -325,7 +325,7 @@ tp_log_create(tp_dir *dir, uint32_t segment_bytes, tp_log_anchor *anchor_out, tp
     log->end = segment_bytes;
     tp_status rc = tp_log_segments_extend(log, tp_log_committed(log), err);
     if (rc == TP_OK)
-        *anchor_out = (tp_log_anchor){segment_bytes, log->end, log->end, true};
+        *anchor_out = (tp_log_anchor){segment_bytes, log->end, log->end, log->end, true};
     tp_log_close(log);
     return rc;
 }
@@ -350,7 +350,8 @@ tp_log_open(tp_dir *dir, const tp_log_anchor *anchor, tp_log **log_out, tp_error
         tp_log_close(log);
         return rc;
     }
-    log->oldest = tp_log_find_boundary(log, log->first_segment * log->segment_bytes, anchor->start);
+    log->oldest =
+        tp_log_find_boundary(log, log->first_segment * log->segment_bytes, anchor->needed);
     *log_out = log;
     return TP_OK;
 }

@@ -24,6 +24,7 @@ typedef struct tp_log tp_log;
 /* What the caller must remember of a log, in order to open it again. */
 typedef struct tp_log_anchor {
     uint32_t segment_bytes;
+    tp_lsn needed;  /* The oldest record that must be readable; no later than start. */
     tp_lsn start;   /* A record's LSN, or the end: the search for the end starts here. */
     tp_lsn durable; /* Damage below this is corruption, not a torn tail. */
     bool closed;    /* Nothing was written beyond durable. */

@@ -1,0 +1,214 @@
+/*
+ * btree.c - records of any size, on two trees of cells.
+ *
+ * A value too large for a cell is cut into pieces, which are the cells of the second tree.  They
+ * are logged, undone and reclaimed like any others, so no crash can leak them.  The record's own
+ * cell then holds a reference: the value's name and its size, as ordered integers.  The name is the
+ * id of the transaction that wrote it and a serial number; a piece's key is the name and its own
+ * number.
+ */
+#include "btree/tree.h"
+
+enum {
+    PIECE_KEY_BYTES_MAX = 3 * TP_ORDERED_BYTES_MAX,
+    PIECE_BYTES = TREE_CELL_BYTES_MAX - PIECE_KEY_BYTES_MAX,
+};
+
+typedef struct large_value {
+    int64_t txn, serial, size;
+} large_value;
+
+static tp_bytes
+encode_three(uint8_t room[PIECE_KEY_BYTES_MAX], const large_value *value, int64_t third)
+{
+    uint8_t *at = tp_emit_ordered(tp_emit_ordered(room, value->txn), value->serial);
+    return tp_bytes_between(room, tp_emit_ordered(at, third));
+}
+
+static int64_t
+piece_count(const large_value *value)
+{
+    return (value->size + PIECE_BYTES - 1) / PIECE_BYTES;
+}
+
+static tp_status
+fail_pieces(const tp_space *space, tp_error *err)
+{
+    return tp_fail_page(err, tp_space_file(space), TP_ROOT_PIECES,
+                        "does not lead to all of a large value");
+}
+
+static tp_status
+decode_reference(const tp_space *space, tp_bytes reference, large_value *value_out, tp_error *err)
+{
+    tp_reader reader = tp_reader_of(reference);
+    value_out->txn = tp_read_ordered(&reader);
+    value_out->serial = tp_read_ordered(&reader);
+    value_out->size = tp_read_ordered(&reader);
+    if (!tp_reader_done(&reader) || value_out->size <= 0 ||
+        (uint64_t)value_out->size > TP_BTREE_VALUE_BYTES_MAX)
+        return fail_pieces(space, err);
+    return TP_OK;
+}
+
+tp_status
+tp_btree_create(tp_txns *txns, tp_txn *txn, tp_space **space_out, tp_error *err)
+{
+    return tp_space_create(txns, txn, TP_PAGE_NODE, TP_ROOT_PIECES, space_out, err);
+}
+
+/* ---- Reading ---- */
+
+typedef struct assembly {
+    uint8_t *into; /* NULL only to count. */
+    size_t size, done;
+    uint64_t pieces;
+} assembly;
+
+static bool
+add_piece(void *context, const tp_cell *cell)
+{
+    assembly *value = context;
+    if (cell->value.size != tp_min(PIECE_BYTES, value->size - value->done))
+        return false;
+    if (value->into != NULL)
+        tp_bytes_copy(value->into + value->done, cell->value);
+    value->done += cell->value.size;
+    value->pieces++;
+    return true;
+}
+
+static tp_status
+assemble(tp_txn *txn, tp_space *space, const large_value *value, assembly *result, tp_error *err)
+{
+    uint8_t low[PIECE_KEY_BYTES_MAX], high[PIECE_KEY_BYTES_MAX];
+    tp_span span = {encode_three(low, value, 0), encode_three(high, value, piece_count(value)),
+                    false};
+    result->size = (size_t)value->size;
+    tp_status rc = tp_tree_visit(txn, space, TP_ROOT_PIECES, &span, false, add_piece, result, err);
+    return rc == TP_OK && result->done != result->size ? fail_pieces(space, err) : rc;
+}
+
+tp_status
+tp_btree_load(tp_txn *txn, tp_space *space, tp_bytes reference, tp_vector *value, tp_error *err)
+{
+    large_value large;
+    tp_status rc = decode_reference(space, reference, &large, err);
+    if (rc != TP_OK)
+        return rc;
+    assembly result = {.into = tp_vector_room(value, (size_t)large.size)};
+    if (result.into == NULL)
+        return tp_fail_memory(err);
+    rc = assemble(txn, space, &large, &result, err);
+    if (rc == TP_OK)
+        value->size += result.size;
+    return rc;
+}
+
+tp_status
+tp_btree_count_pieces(tp_txn *txn, tp_space *space, tp_bytes reference, uint64_t *count,
+                      tp_error *err)
+{
+    large_value large;
+    assembly result = {0};
+    tp_status rc = decode_reference(space, reference, &large, err);
+    if (rc == TP_OK)
+        rc = assemble(txn, space, &large, &result, err);
+    *count += result.pieces;
+    return rc;
+}
+
+tp_status
+tp_btree_get(tp_txn *txn, tp_space *space, tp_bytes key, tp_vector *value, bool *found_out,
+             tp_error *err)
+{
+    tp_work work;
+    tp_path path;
+    tp_status rc;
+    tp_work_begin(&work, txn, space);
+    while ((rc = tp_tree_descend(&work, TP_ROOT_RECORDS, key, TP_SEEK_KEY, &path, err)) == TP_AGAIN)
+        continue;
+    tp_work_end(&work);
+    *found_out = rc == TP_OK && path.found;
+    if (!*found_out)
+        return rc;
+
+    tp_cell cell = tp_node_cell(path.pages[path.leaf]->bytes, path.at[path.leaf]);
+    if (cell.large)
+        return tp_btree_load(txn, space, cell.value, value, err);
+    return tp_vector_append(value, cell.value) ? TP_OK : tp_fail_memory(err);
+}
+
+tp_status
+tp_btree_visit(tp_txn *txn, tp_space *space, const tp_span *span, bool reverse,
+               tp_cell_visitor *visit, void *context, tp_error *err)
+{
+    return tp_tree_visit(txn, space, TP_ROOT_RECORDS, span, reverse, visit, context, err);
+}
+
+/* ---- Writing ---- */
+
+static tp_status
+put_pieces(tp_txn *txn, tp_space *space, const large_value *large, tp_bytes value, tp_error *err)
+{
+    tp_status rc = TP_OK;
+    for (int64_t number = 0; rc == TP_OK && value.size > 0; number++) {
+        uint8_t key[PIECE_KEY_BYTES_MAX];
+        tp_cell piece = {
+            encode_three(key, large, number), {value.data, tp_min(value.size, PIECE_BYTES)}, false};
+        tp_reference none;
+        value = tp_bytes_after(value, piece.value.size);
+        rc = tp_tree_put(txn, space, TP_ROOT_PIECES, &piece, &none, err);
+        if (rc == TP_OK)
+            rc = tp_txn_pace(txn, err);
+    }
+    return rc;
+}
+
+static tp_status
+delete_pieces(tp_txn *txn, tp_space *space, const tp_reference *old, tp_error *err)
+{
+    if (old->size == 0)
+        return TP_OK;
+    large_value large;
+    tp_status rc = decode_reference(space, tp_bytes_of(old->bytes, old->size), &large, err);
+
+    /* From the last, so that an undo puts them back in ascending order and fills its pages. */
+    for (int64_t number = rc == TP_OK ? piece_count(&large) : 0; rc == TP_OK && number-- > 0;) {
+        uint8_t key[PIECE_KEY_BYTES_MAX];
+        tp_reference none;
+        bool found;
+        rc = tp_tree_delete(txn, space, TP_ROOT_PIECES, encode_three(key, &large, number), &found,
+                            &none, err);
+        if (rc == TP_OK)
+            rc = found ? tp_txn_pace(txn, err) : fail_pieces(space, err);
+    }
+    return rc;
+}
+
+tp_status
+tp_btree_put(tp_txn *txn, tp_space *space, tp_bytes key, tp_bytes value, tp_error *err)
+{
+    assert(key.size <= TP_BTREE_KEY_BYTES_MAX && value.size <= TP_BTREE_VALUE_BYTES_MAX);
+    tp_reference old;
+    tp_cell cell = {key, value, !tp_tree_takes(key, value)};
+    uint8_t reference[PIECE_KEY_BYTES_MAX];
+    large_value large = {0};
+    if (cell.large) {
+        large = (large_value){(int64_t)tp_txn_id(txn), (int64_t)tp_txn_next_serial(txn),
+                              (int64_t)value.size};
+        cell.value = encode_three(reference, &large, large.size);
+    }
+    tp_status rc = tp_tree_put(txn, space, TP_ROOT_RECORDS, &cell, &old, err);
+    if (rc == TP_OK)
+        rc = delete_pieces(txn, space, &old, err);
+    return rc == TP_OK && cell.large ? put_pieces(txn, space, &large, value, err) : rc;
+}
+
+tp_status
+tp_btree_delete(tp_txn *txn, tp_space *space, tp_bytes key, bool *found_out, tp_error *err)
+{
+    tp_reference old;
+    tp_status rc = tp_tree_delete(txn, space, TP_ROOT_RECORDS, key, found_out, &old, err);
+    return rc == TP_OK ? delete_pieces(txn, space, &old, err) : rc;
+}

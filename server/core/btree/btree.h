@@ -1,0 +1,61 @@
+/*
+ * btree.h - ordered records of any size in a space.
+ *
+ * Call inside the monitor.  Every function may wait, and none locks: the caller holds the lock on
+ * each key that it writes, or whose value it reads whole.
+ */
+#ifndef TP_BTREE_H
+#define TP_BTREE_H
+
+#include "txn/txn.h"
+
+#define TP_BTREE_KEY_BYTES_MAX 3100
+#define TP_BTREE_VALUE_BYTES_MAX (TP_VALUE_BYTES_MAX + (64 << 10))
+
+void tp_btree_define_types(tp_log_type *types);
+
+/* Is a page of kind TP_PAGE_NODE safe to use? */
+bool tp_node_sound(const uint8_t *page);
+
+/* txn is NULL only while the database is being made. */
+tp_status tp_btree_create(tp_txns *txns, tp_txn *txn, tp_space **space_out, tp_error *err);
+
+/* Append the key's value, if it has one, to value. */
+tp_status tp_btree_get(tp_txn *txn, tp_space *space, tp_bytes key, tp_vector *value,
+                       bool *found_out, tp_error *err);
+
+tp_status tp_btree_put(tp_txn *txn, tp_space *space, tp_bytes key, tp_bytes value, tp_error *err);
+tp_status tp_btree_delete(tp_txn *txn, tp_space *space, tp_bytes key, bool *found_out,
+                          tp_error *err);
+
+/* A record as it lies in its page. */
+typedef struct tp_cell {
+    tp_bytes key;
+    tp_bytes value;
+    bool large; /* value only refers to the real one; see tp_btree_load(). */
+} tp_cell;
+
+static inline bool
+tp_span_empty(const tp_span *span)
+{
+    return !span->endless && tp_bytes_compare(span->low, span->high) >= 0;
+}
+
+/* Must not wait.  Returns false to stop. */
+typedef bool tp_cell_visitor(void *context, const tp_cell *cell);
+
+/*
+ * Visit the records of a span in order.  Others may run between pages, so the visit is of one
+ * moment only if the span is locked or tp_space_changes() stays the same.  txn may be NULL.
+ */
+tp_status tp_btree_visit(tp_txn *txn, tp_space *space, const tp_span *span, bool reverse,
+                         tp_cell_visitor *visit, void *context, tp_error *err);
+
+/* Append to value the large value that reference stands for.  reference may lie in value. */
+tp_status tp_btree_load(tp_txn *txn, tp_space *space, tp_bytes reference, tp_vector *value,
+                        tp_error *err);
+
+/* Check a space that nobody is changing, and add to *totals, counting each entry as a record. */
+tp_status tp_btree_verify(tp_txn *txn, tp_space *space, tp_verify_totals *totals, tp_error *err);
+
+#endif

@@ -1,0 +1,303 @@
+/*
+ * edits.c - the B-tree's types of edit: how each is written, redone and undone.
+ *
+ * The edits of a cell start with a varint, twice the slot plus 1 in the tree of pieces, and the key
+ * as a string.  A value is a varint, twice its size plus 1 if it is a reference, and its bytes.
+ *
+ *   insert, delete   the value
+ *   replace, shrink  the old value and the new
+ *   patch            a varint offset into the value, then equal runs of old and new bytes
+ *
+ * Redo goes by the slot.  Undo goes by the key, since a split may have moved the cell.
+ */
+#include <stdio.h>
+
+#include "btree/tree.h"
+
+static uint8_t *
+emit_place(uint8_t *at, tp_root root, size_t slot, tp_bytes key)
+{
+    return tp_emit_string(tp_emit_varint(at, 2 * slot + (root == TP_ROOT_PIECES)), key);
+}
+
+static uint8_t *
+emit_value(uint8_t *at, const tp_cell *cell)
+{
+    return tp_bytes_copy(tp_emit_varint(at, 2 * cell->value.size + cell->large), cell->value);
+}
+
+typedef struct cell_edit {
+    tp_reader rest;
+    tp_root root;
+    size_t slot;
+    tp_bytes key;
+} cell_edit;
+
+static cell_edit
+read_place(tp_bytes args)
+{
+    cell_edit edit = {.rest = tp_reader_of(args)};
+    uint32_t place = tp_read_varint32(&edit.rest);
+    edit.root = place % 2 ? TP_ROOT_PIECES : TP_ROOT_RECORDS;
+    edit.slot = place / 2;
+    edit.key = tp_read_string(&edit.rest);
+    edit.rest.bad |= edit.key.size > TP_BTREE_KEY_BYTES_MAX;
+    return edit;
+}
+
+static tp_cell
+read_cell(cell_edit *edit)
+{
+    uint64_t field = tp_read_varint(&edit->rest);
+    edit->rest.bad |= field / 2 > TREE_CELL_BYTES_MAX;
+    return (tp_cell){edit->key, tp_read_bytes(&edit->rest, field / 2), field % 2};
+}
+
+typedef struct patch {
+    size_t offset;
+    tp_bytes before, after;
+} patch;
+
+static patch
+read_patch(cell_edit *edit)
+{
+    patch found = {.offset = tp_read_varint32(&edit->rest)};
+    found.before = tp_read_bytes(&edit->rest, edit->rest.left / 2);
+    found.after = tp_read_bytes(&edit->rest, found.before.size);
+    return found;
+}
+
+/* ---- Writing ---- */
+
+void
+tp_stage_cell(tp_work *work, tp_entry_type type, tp_root root, tp_page *page, size_t slot,
+              const tp_cell *cell)
+{
+    tp_work_stage(work, type, page,
+                  emit_value(emit_place(tp_work_args(work), root, slot, cell->key), cell));
+}
+
+static void
+stage_patch(tp_work *work, tp_root root, tp_page *page, size_t slot, tp_bytes key, patch change)
+{
+    uint8_t *at = tp_emit_varint(emit_place(tp_work_args(work), root, slot, key), change.offset);
+    tp_work_stage(work, TP_ENTRY_BTREE_PATCH, page,
+                  tp_bytes_copy(tp_bytes_copy(at, change.before), change.after));
+}
+
+bool
+tp_stage_value(tp_work *work, tp_root root, tp_page *page, size_t slot, const tp_cell *cell)
+{
+    tp_cell old = tp_node_cell(page->bytes, slot);
+    if (old.value.size != cell->value.size || old.large != cell->large) {
+        uint8_t *at = emit_place(tp_work_args(work), root, slot, cell->key);
+        tp_work_stage(work,
+                      cell->value.size < old.value.size ? TP_ENTRY_BTREE_SHRINK
+                                                        : TP_ENTRY_BTREE_REPLACE,
+                      page, emit_value(emit_value(at, &old), cell));
+        return true;
+    }
+
+    size_t first, size;
+    tp_bytes_difference(old.value, cell->value, &first, &size);
+    if (size == 0)
+        return false;
+    stage_patch(work, root, page, slot, cell->key,
+                (patch){first,
+                        {tp_bytes_after(old.value, first).data, size},
+                        {tp_bytes_after(cell->value, first).data, size}});
+    return true;
+}
+
+void
+tp_stage_image(tp_work *work, tp_page *page, const uint8_t *node)
+{
+    tp_work_stage(work, TP_ENTRY_NODE_IMAGE, page, tp_node_emit_image(tp_work_args(work), node));
+}
+
+void
+tp_stage_cut(tp_work *work, tp_page *page, size_t count, tp_bytes prefix)
+{
+    tp_work_stage(work, TP_ENTRY_NODE_CUT, page,
+                  tp_bytes_copy(tp_emit_varint(tp_work_args(work), count), prefix));
+}
+
+/* ---- Redo ---- */
+
+static bool
+is_node(const uint8_t *page)
+{
+    return page[TP_PAGE_KIND_AT] == TP_PAGE_NODE;
+}
+
+/* Was the edit read whole, and is its key in its slot? */
+static bool
+edit_fits(const uint8_t *page, const cell_edit *edit)
+{
+    return tp_reader_done(&edit->rest) && is_node(page) && edit->slot < tp_node_count(page) &&
+           edit->key.size >= tp_node_prefix(page).size &&
+           tp_bytes_equal(tp_node_cell(page, edit->slot).key,
+                          tp_bytes_after(edit->key, tp_node_prefix(page).size));
+}
+
+static bool
+insert_redo(const tp_txns *txns, uint8_t *page, tp_bytes args)
+{
+    (void)txns;
+    cell_edit edit = read_place(args);
+    tp_cell cell = read_cell(&edit);
+    return tp_reader_done(&edit.rest) && is_node(page) && tp_node_insert(page, edit.slot, &cell);
+}
+
+static bool
+delete_redo(const tp_txns *txns, uint8_t *page, tp_bytes args)
+{
+    (void)txns;
+    cell_edit edit = read_place(args);
+    (void)read_cell(&edit);
+    if (!edit_fits(page, &edit))
+        return false;
+    tp_node_delete(page, edit.slot);
+    return true;
+}
+
+static bool
+replace_redo(const tp_txns *txns, uint8_t *page, tp_bytes args)
+{
+    (void)txns;
+    cell_edit edit = read_place(args);
+    (void)read_cell(&edit);
+    tp_cell cell = read_cell(&edit);
+    if (!edit_fits(page, &edit))
+        return false;
+    tp_node_delete(page, edit.slot);
+    return tp_node_insert(page, edit.slot, &cell);
+}
+
+static bool
+patch_fits(tp_bytes value, patch change)
+{
+    return change.offset + change.after.size <= value.size;
+}
+
+static bool
+patch_redo(const tp_txns *txns, uint8_t *page, tp_bytes args)
+{
+    (void)txns;
+    cell_edit edit = read_place(args);
+    patch change = read_patch(&edit);
+    if (!edit_fits(page, &edit))
+        return false;
+    tp_bytes value = tp_node_cell(page, edit.slot).value;
+    if (!patch_fits(value, change))
+        return false;
+    tp_bytes_copy(page + ((const uint8_t *)value.data - page) + change.offset, change.after);
+    return true;
+}
+
+static bool
+image_redo(const tp_txns *txns, uint8_t *page, tp_bytes args)
+{
+    (void)txns;
+    page[TP_PAGE_KIND_AT] = TP_PAGE_NODE;
+    return tp_node_read_image(page, args);
+}
+
+static bool
+cut_redo(const tp_txns *txns, uint8_t *page, tp_bytes args)
+{
+    (void)txns;
+    tp_reader reader = tp_reader_of(args);
+    size_t count = tp_read_varint32(&reader);
+    return !reader.bad && is_node(page) && tp_node_cut(page, count, tp_read_rest(&reader));
+}
+
+/* ---- Undo ---- */
+
+static tp_status
+fail_undo(const tp_space *space, const tp_edit *edit, tp_error *err)
+{
+    return tp_fail_page(err, tp_space_file(space), edit->page, "has lost a record to be undone");
+}
+
+static tp_status
+insert_undo(tp_txn *txn, tp_space *space, const tp_edit *undone, tp_error *err)
+{
+    cell_edit edit = read_place(undone->args);
+    bool found = false;
+    tp_reference old;
+    tp_status rc =
+        edit.rest.bad ? TP_OK : tp_tree_delete(txn, space, edit.root, edit.key, &found, &old, err);
+    return rc == TP_OK && !found ? fail_undo(space, undone, err) : rc;
+}
+
+/* For a delete, a replace and a shrink the old value comes first. */
+static tp_status
+restore_undo(tp_txn *txn, tp_space *space, const tp_edit *undone, tp_error *err)
+{
+    cell_edit edit = read_place(undone->args);
+    tp_cell cell = read_cell(&edit);
+    tp_reference old;
+    if (edit.rest.bad || !tp_tree_takes(cell.key, cell.value))
+        return fail_undo(space, undone, err);
+    return tp_tree_put(txn, space, edit.root, &cell, &old, err);
+}
+
+static tp_status
+try_patch_undo(tp_work *work, const tp_edit *undone, tp_error *err)
+{
+    cell_edit edit = read_place(undone->args);
+    patch change = read_patch(&edit);
+    tp_path path;
+    tp_status rc = tp_tree_descend(work, edit.root, edit.key, TP_SEEK_KEY, &path, err);
+    if (rc != TP_OK)
+        return rc;
+
+    tp_page *leaf = path.pages[path.leaf];
+    size_t slot = path.at[path.leaf];
+    if (edit.rest.bad || !path.found || !patch_fits(tp_node_cell(leaf->bytes, slot).value, change))
+        return fail_undo(work->space, undone, err);
+    stage_patch(work, edit.root, leaf, slot, edit.key,
+                (patch){change.offset, change.after, change.before});
+    return tp_work_apply(work, TP_EFFECT_PLAIN, err);
+}
+
+static tp_status
+patch_undo(tp_txn *txn, tp_space *space, const tp_edit *undone, tp_error *err)
+{
+    tp_work work;
+    tp_status rc;
+    tp_work_begin(&work, txn, space);
+    while ((rc = try_patch_undo(&work, undone, err)) == TP_AGAIN)
+        continue;
+    tp_work_end(&work);
+    return rc;
+}
+
+static void
+describe_cell(tp_bytes args, char *text, size_t text_size)
+{
+    char key[64];
+    cell_edit edit = read_place(args);
+    (void)snprintf(text, text_size, "%s %s", edit.root == TP_ROOT_PIECES ? "piece" : "key",
+                   tp_escape(edit.key, key, sizeof key));
+}
+
+void
+tp_btree_define_types(tp_log_type *types)
+{
+    types[TP_ENTRY_NODE_IMAGE] = (tp_log_type){"node_image", .formats = true, .redo = image_redo};
+    types[TP_ENTRY_NODE_CUT] = (tp_log_type){"node_cut", .redo = cut_redo};
+    types[TP_ENTRY_BTREE_INSERT] = (tp_log_type){"btree_insert", .redo = insert_redo,
+                                                 .undo = insert_undo, .describe = describe_cell};
+    types[TP_ENTRY_BTREE_DELETE] =
+        (tp_log_type){"btree_delete", .removes = true, .redo = delete_redo, .undo = restore_undo,
+                      .describe = describe_cell};
+    types[TP_ENTRY_BTREE_REPLACE] = (tp_log_type){"btree_replace", .redo = replace_redo,
+                                                  .undo = restore_undo, .describe = describe_cell};
+    types[TP_ENTRY_BTREE_SHRINK] =
+        (tp_log_type){"btree_shrink", .removes = true, .redo = replace_redo, .undo = restore_undo,
+                      .describe = describe_cell};
+    types[TP_ENTRY_BTREE_PATCH] = (tp_log_type){"btree_patch", .redo = patch_redo,
+                                                .undo = patch_undo, .describe = describe_cell};
+}

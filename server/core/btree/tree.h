@@ -1,0 +1,97 @@
+/*
+ * tree.h - one tree of cells that fit in a page.
+ *
+ * A space holds two: the records, and the pieces of their large values.  Each root stays on its
+ * page for good.  A descent that has to wait starts again from the root, and a split or a merge is
+ * one entry in the log, so nobody ever sees a tree half changed.
+ */
+#ifndef TP_TREE_H
+#define TP_TREE_H
+
+#include "btree/node.h"
+
+typedef enum tp_root {
+    TP_ROOT_RECORDS = 1,
+    TP_ROOT_PIECES = 2
+} tp_root;
+
+enum {
+    TREE_HEIGHT_MAX = 40,
+    TREE_CELL_BYTES_MAX = NODE_ROOM / 3 - NODE_CELL_OVERHEAD, /* Key and value, */
+    TREE_SMALL_VALUE_BYTES = 32, /* unless the value is no larger than this. */
+};
+
+static inline bool
+tp_tree_takes(tp_bytes key, tp_bytes value)
+{
+    return value.size <= TREE_SMALL_VALUE_BYTES || key.size + value.size <= TREE_CELL_BYTES_MAX;
+}
+
+/* The way from a root down to where a key is, or would go. */
+typedef struct tp_path {
+    size_t leaf; /* Its depth; the root's is 0. */
+    bool found;
+    tp_page *pages[TREE_HEIGHT_MAX];
+    size_t at[TREE_HEIGHT_MAX]; /* The child taken; in the leaf, the slot. */
+} tp_path;
+
+typedef enum tp_seek {
+    TP_SEEK_KEY,
+    TP_SEEK_BELOW, /* The leaf that holds the keys just below. */
+    TP_SEEK_END,
+} tp_seek;
+
+/* ---- Single attempts, which may return TP_AGAIN ---- */
+
+tp_status tp_tree_descend(tp_work *work, tp_root root, tp_bytes key, tp_seek seek, tp_path *path,
+                          tp_error *err);
+
+/* The separator below or above the node at a depth, built in room.  False if there is none. */
+bool tp_path_bound(const tp_path *path, size_t depth, bool upper, uint8_t *room, tp_bytes *key_out);
+
+/* shape.c: make some room on the way to key's leaf; TP_AGAIN on success. */
+tp_status tp_tree_split(tp_work *work, const tp_path *path, tp_bytes key, tp_error *err);
+
+/* ---- Whole operations ---- */
+
+/* A large value's reference, kept when its cell is replaced or deleted.  Empty if there was none.
+ */
+typedef struct tp_reference {
+    uint8_t bytes[TREE_SMALL_VALUE_BYTES];
+    size_t size;
+} tp_reference;
+
+tp_status tp_tree_put(tp_txn *txn, tp_space *space, tp_root root, const tp_cell *cell,
+                      tp_reference *old_out, tp_error *err);
+tp_status tp_tree_delete(tp_txn *txn, tp_space *space, tp_root root, tp_bytes key, bool *found_out,
+                         tp_reference *old_out, tp_error *err);
+tp_status tp_tree_visit(tp_txn *txn, tp_space *space, tp_root root, const tp_span *span,
+                        bool reverse, tp_cell_visitor *visit, void *context, tp_error *err);
+
+/* shape.c: merge the nodes on the way to key that are nearly empty, as far as that can be done. */
+void tp_tree_tidy(tp_txn *txn, tp_space *space, tp_root root, tp_bytes key);
+
+static inline bool
+tp_node_sparse(const uint8_t *node)
+{
+    return tp_node_count(node) == 0 || tp_node_used(node) < NODE_ROOM / 4;
+}
+
+/* ---- edits.c ---- */
+
+void tp_stage_cell(tp_work *work, tp_entry_type type, tp_root root, tp_page *page, size_t slot,
+                   const tp_cell *cell);
+
+/* Change the value in a slot.  Stages nothing, and returns false, if it is the same. */
+bool tp_stage_value(tp_work *work, tp_root root, tp_page *page, size_t slot, const tp_cell *cell);
+
+void tp_stage_image(tp_work *work, tp_page *page, const uint8_t *node);
+void tp_stage_cut(tp_work *work, tp_page *page, size_t count, tp_bytes prefix);
+
+/* ---- btree.c ---- */
+
+/* Check that a large value's pieces are all there, and count them. */
+tp_status tp_btree_count_pieces(tp_txn *txn, tp_space *space, tp_bytes reference, uint64_t *count,
+                                tp_error *err);
+
+#endif

@@ -1,0 +1,319 @@
+/*
+ * recno.c - the pages of a recno table.
+ *
+ * Records fill the pages from 1 on.  A page starts with a 16-bit count of the slots that have been
+ * used, and every page but the last is full.  A slot is 16 bits, 0 for a hole or else 1 plus the
+ * record's size, and then reclen bytes.
+ *
+ * The one type of edit holds varints for reclen and the slot, then the old content and the new,
+ * each as a varint like the slot's own and the bytes.  Records never move, so undo goes by page.
+ */
+#include <stdio.h>
+
+#include "recno/recno.h"
+
+enum {
+    COUNT_BYTES = 2,
+    SIZE_BYTES = 2
+};
+
+typedef struct content {
+    bool present;
+    tp_bytes value;
+} content;
+
+static size_t
+slots_per_page(size_t reclen)
+{
+    return (TP_PAGE_BYTES - COUNT_BYTES) / (SIZE_BYTES + reclen);
+}
+
+static size_t
+slot_offset(size_t reclen, size_t slot)
+{
+    return COUNT_BYTES + slot * (SIZE_BYTES + reclen);
+}
+
+static size_t
+size_field(content record)
+{
+    return record.present ? 1 + record.value.size : 0;
+}
+
+/* ---- The edit ---- */
+
+typedef struct set_edit {
+    size_t reclen, slot;
+    content before, after;
+} set_edit;
+
+static uint8_t *
+emit_content(uint8_t *at, content record)
+{
+    return tp_bytes_copy(tp_emit_varint(at, size_field(record)), record.value);
+}
+
+static content
+read_content(tp_reader *reader, size_t reclen)
+{
+    uint64_t field = tp_read_varint(reader);
+    reader->bad |= field > 1 + reclen;
+    return (content){field > 0, tp_read_bytes(reader, field > 0 ? field - 1 : 0)};
+}
+
+static bool
+read_edit(tp_bytes args, set_edit *edit)
+{
+    tp_reader reader = tp_reader_of(args);
+    edit->reclen = tp_read_varint32(&reader);
+    edit->slot = tp_read_varint32(&reader);
+    edit->before = read_content(&reader, edit->reclen);
+    edit->after = read_content(&reader, edit->reclen);
+    return tp_reader_done(&reader) && edit->slot < slots_per_page(edit->reclen);
+}
+
+static tp_status
+apply_edit(tp_work *work, tp_page *page, const set_edit *edit, tp_error *err)
+{
+    uint8_t *at = tp_emit_varint(tp_emit_varint(tp_work_args(work), edit->reclen), edit->slot);
+    tp_work_stage(work, TP_ENTRY_RECNO_SET, page,
+                  emit_content(emit_content(at, edit->before), edit->after));
+    return tp_work_apply(work, TP_EFFECT_PLAIN, err);
+}
+
+static bool
+set_redo(const tp_txns *txns, uint8_t *page, tp_bytes args)
+{
+    (void)txns;
+    set_edit edit;
+    if (!read_edit(args, &edit) || page[TP_PAGE_KIND_AT] != TP_PAGE_RECNO)
+        return false;
+    uint8_t *slot = page + slot_offset(edit.reclen, edit.slot);
+    tp_store16(slot, size_field(edit.after));
+    tp_bytes_copy(slot + SIZE_BYTES, edit.after.value);
+    tp_store16(page, tp_max(tp_load16(page), edit.slot + 1));
+    return true;
+}
+
+static tp_status
+set_undo(tp_txn *txn, tp_space *space, const tp_edit *undone, tp_error *err)
+{
+    set_edit edit;
+    if (!read_edit(undone->args, &edit))
+        return tp_fail_page(err, tp_space_file(space), undone->page, "does not fit its log record");
+    edit = (set_edit){edit.reclen, edit.slot, edit.after, edit.before};
+
+    tp_work work;
+    tp_status rc;
+    tp_work_begin(&work, txn, space);
+    do {
+        tp_page *page;
+        rc = tp_work_page(&work, undone->page, TP_PAGE_RECNO, &page, err);
+        if (rc == TP_OK)
+            rc = apply_edit(&work, page, &edit, err);
+    } while (rc == TP_AGAIN);
+    tp_work_end(&work);
+    return rc;
+}
+
+static void
+set_describe(tp_bytes args, char *text, size_t text_size)
+{
+    set_edit edit;
+    if (read_edit(args, &edit))
+        (void)snprintf(text, text_size, "slot %zu %s", edit.slot,
+                       !edit.after.present   ? "emptied"
+                       : edit.before.present ? "replaced"
+                                             : "filled");
+}
+
+void
+tp_recno_define_types(tp_log_type *types)
+{
+    types[TP_ENTRY_RECNO_SET] =
+        (tp_log_type){"recno_set", .redo = set_redo, .undo = set_undo, .describe = set_describe};
+}
+
+tp_status
+tp_recno_create(tp_txn *txn, tp_space **space_out, tp_error *err)
+{
+    return tp_space_create(tp_txn_manager(txn), txn, TP_PAGE_RECNO, 1, space_out, err);
+}
+
+/* ---- Single attempts ---- */
+
+static tp_status
+read_slot(tp_recno file, const tp_page *page, size_t slot, content *content_out, tp_error *err)
+{
+    const uint8_t *at = page->bytes + slot_offset(file.reclen, slot);
+    size_t field = tp_load16(at);
+    if (field > 1 + (size_t)file.reclen)
+        return tp_fail_page(err, tp_space_file(file.space), page->number,
+                            "has a record that is too long");
+    *content_out = (content){field > 0, {at + SIZE_BYTES, field > 0 ? field - 1 : 0}};
+    return TP_OK;
+}
+
+static tp_status
+try_last(tp_work *work, tp_recno file, uint64_t *last_out, tp_error *err)
+{
+    tp_meta meta;
+    tp_page *page;
+    tp_status rc = tp_work_meta(work, &meta, err);
+    if (rc == TP_OK)
+        rc = tp_work_page(work, meta.page_count - 1, TP_PAGE_RECNO, &page, err);
+    if (rc == TP_OK)
+        *last_out = (uint64_t)(page->number - 1) * slots_per_page(file.reclen) +
+                    tp_min(tp_load16(page->bytes), slots_per_page(file.reclen));
+    return rc;
+}
+
+/* *page_out is NULL if the number lies outside the pages. */
+static tp_status
+try_locate(tp_work *work, tp_recno file, uint64_t number, tp_page **page_out, size_t *slot_out,
+           tp_error *err)
+{
+    tp_meta meta;
+    uint64_t per_page = slots_per_page(file.reclen), page_number = 1 + (number - 1) / per_page;
+    *page_out = NULL;
+    *slot_out = (number - 1) % per_page;
+    tp_status rc = tp_work_meta(work, &meta, err);
+    if (rc != TP_OK || number == 0 || page_number >= meta.page_count)
+        return rc;
+    return tp_work_page(work, (uint32_t)page_number, TP_PAGE_RECNO, page_out, err);
+}
+
+static tp_status
+try_set(tp_work *work, tp_recno file, uint64_t number, content record, tp_error *err)
+{
+    set_edit edit = {.reclen = file.reclen, .after = record};
+    tp_page *page;
+    tp_status rc = try_locate(work, file, number, &page, &edit.slot, err);
+    if (rc == TP_OK && page == NULL) {
+        rc = tp_work_extend(work, TP_PAGE_RECNO, err);
+        return rc == TP_OK ? TP_AGAIN : rc;
+    }
+    if (rc == TP_OK)
+        rc = read_slot(file, page, edit.slot, &edit.before, err);
+    return rc == TP_OK ? apply_edit(work, page, &edit, err) : rc;
+}
+
+/* ---- Whole operations ---- */
+
+tp_status
+tp_recno_last(tp_txn *txn, tp_recno file, uint64_t *last_out, tp_error *err)
+{
+    tp_work work;
+    tp_status rc;
+    tp_work_begin(&work, txn, file.space);
+    while ((rc = try_last(&work, file, last_out, err)) == TP_AGAIN)
+        continue;
+    tp_work_end(&work);
+    return rc;
+}
+
+tp_status
+tp_recno_get(tp_txn *txn, tp_recno file, uint64_t number, tp_vector *value, bool *found_out,
+             tp_error *err)
+{
+    tp_work work;
+    tp_page *page;
+    size_t slot;
+    content record = {0};
+    tp_status rc;
+    tp_work_begin(&work, txn, file.space);
+    while ((rc = try_locate(&work, file, number, &page, &slot, err)) == TP_AGAIN)
+        continue;
+    if (rc == TP_OK && page != NULL)
+        rc = read_slot(file, page, slot, &record, err);
+    if (rc == TP_OK && !tp_vector_append(value, record.value))
+        rc = tp_fail_memory(err);
+    tp_work_end(&work);
+    *found_out = record.present;
+    return rc;
+}
+
+tp_status
+tp_recno_set(tp_txn *txn, tp_recno file, uint64_t number, const tp_bytes *value, tp_error *err)
+{
+    content record = {value != NULL, value != NULL ? *value : (tp_bytes){0}};
+    assert(number > 0 && record.value.size <= file.reclen);
+    tp_work work;
+    tp_status rc;
+    tp_work_begin(&work, txn, file.space);
+    while ((rc = try_set(&work, file, number, record, err)) == TP_AGAIN)
+        continue;
+    tp_work_end(&work);
+    return rc;
+}
+
+tp_status
+tp_recno_append(tp_txn *txn, tp_recno file, uint64_t number, tp_bytes value, tp_error *err)
+{
+    assert(value.size <= file.reclen);
+    tp_work work;
+    tp_status rc;
+    bool overtaken = false;
+    tp_work_begin(&work, txn, file.space);
+    do {
+        uint64_t last;
+        rc = try_last(&work, file, &last, err);
+        overtaken = rc == TP_OK && number != last + 1;
+        if (rc == TP_OK && !overtaken)
+            rc = try_set(&work, file, number, (content){true, value}, err);
+    } while (rc == TP_AGAIN);
+    tp_work_end(&work);
+    return overtaken ? TP_AGAIN : rc;
+}
+
+tp_status
+tp_recno_visit(tp_txn *txn, tp_recno file, uint64_t first, uint64_t last, bool reverse,
+               tp_recno_visitor *visit, void *context, tp_error *err)
+{
+    uint64_t stored_last = 0;
+    tp_status rc = tp_recno_last(txn, file, &stored_last, err);
+    first = tp_max(first, 1);
+    last = tp_min(last, stored_last);
+
+    tp_work work;
+    tp_work_begin(&work, txn, file.space);
+    for (bool going = true; rc == TP_OK && going && first <= last;) {
+        tp_page *page;
+        size_t slot;
+        while ((rc = try_locate(&work, file, reverse ? last : first, &page, &slot, err)) ==
+               TP_AGAIN)
+            continue;
+
+        /* In reverse, slot wraps round to past the end. */
+        while (rc == TP_OK && going && first <= last && slot < slots_per_page(file.reclen)) {
+            content record;
+            uint64_t number = reverse ? last-- : first++;
+            rc = read_slot(file, page, reverse ? slot-- : slot++, &record, err);
+            going = rc != TP_OK || !record.present || visit(context, number, record.value);
+        }
+        tp_work_end(&work);
+        if (rc == TP_OK && going && first <= last)
+            rc = tp_txn_pace(txn, err);
+    }
+    return rc;
+}
+
+static bool
+count_record(void *context, uint64_t number, tp_bytes value)
+{
+    (void)number;
+    (void)value;
+    ++*(uint64_t *)context;
+    return true;
+}
+
+tp_status
+tp_recno_verify(tp_txn *txn, tp_recno file, tp_verify_totals *totals, tp_error *err)
+{
+    tp_meta meta;
+    tp_status rc = tp_space_verify(txn, file.space, &meta, err);
+    if (rc != TP_OK)
+        return rc;
+    totals->pages += meta.page_count;
+    return tp_recno_visit(txn, file, 1, UINT64_MAX, false, count_record, &totals->records, err);
+}

@@ -1,0 +1,225 @@
+/*
+ * manager.c - what concerns all transactions: the gate, group commit, and checkpoints.
+ */
+#include "os/os.h"
+#include "txn/private.h"
+
+void
+tp_txns_define_types(tp_log_type *types)
+{
+    types[TP_ENTRY_COMMIT].name = "commit";
+    types[TP_ENTRY_ABORT].name = "abort";
+    types[TP_ENTRY_RUNNING].name = "running";
+    types[TP_ENTRY_LOCKS].name = "locks";
+    types[TP_ENTRY_PREPARE].name = "prepare";
+    types[TP_ENTRY_FILE_CREATE].name = "file_create";
+    types[TP_ENTRY_FILE_DROP].name = "file_drop";
+    types[TP_ENTRY_UNDONE].name = "undone";
+    types[TP_ENTRY_NOTE].name = "note";
+    tp_spaces_define_types(types);
+}
+
+tp_status
+tp_txns_open(const tp_txns_options *options, tp_txns **txns_out, tp_error *err)
+{
+    tp_txns *txns = tp_os_alloc(sizeof *txns);
+    if (txns == NULL)
+        return tp_fail_memory(err);
+    memset(txns, 0, offsetof(tp_txns, args));
+
+    txns->with = *options;
+    txns->process = options->dir->process;
+    txns->last_commit = tp_log_end(options->log);
+    txns->checkpoint_due = txns->last_commit + options->settings->checkpoint_bytes;
+    tp_list_init(&txns->families);
+    tp_list_init(&txns->spaces);
+    tp_map_init(&txns->spaces_by_id);
+    tp_waiters_init(&txns->delayed_flushers);
+
+    tp_status rc = tp_spaces_attach(txns, err);
+    if (rc != TP_OK) {
+        tp_txns_close(txns);
+        return rc;
+    }
+    *txns_out = txns;
+    return TP_OK;
+}
+
+void
+tp_txns_abort_all(tp_txns *txns)
+{
+    for (tp_link *link = txns->families.next, *next; link != &txns->families; link = next) {
+        family *each = TP_CONTAINER(link, family, in_txns);
+        next = link->next;
+        if (each->state != FAMILY_PREPARED)
+            (void)tp_txn_abort(&each->root, &(tp_lsn){0}, NULL);
+    }
+}
+
+void
+tp_txns_close(tp_txns *txns)
+{
+    for (tp_link *link = txns->families.next, *next; link != &txns->families; link = next) {
+        next = link->next;
+        tp_family_free(TP_CONTAINER(link, family, in_txns));
+    }
+    tp_spaces_free(txns);
+    tp_os_free(txns);
+}
+
+void
+tp_txns_unprotect(tp_txns *txns)
+{
+    txns->unprotected = true;
+}
+
+const tp_txns_options *
+tp_txns_context(const tp_txns *txns)
+{
+    return &txns->with;
+}
+
+tp_lsn
+tp_txns_last_commit(const tp_txns *txns)
+{
+    return txns->last_commit;
+}
+
+tp_stats *
+tp_txns_counters(tp_txns *txns)
+{
+    return &txns->counters;
+}
+
+tp_status
+tp_txns_decode(const tp_txns *txns, const tp_log_record *record, tp_entry *entry_out, tp_error *err)
+{
+    bool known = tp_entry_decode(record->bytes, record->lsn, entry_out) &&
+                 tp_type_of(txns, entry_out->type)->name != NULL;
+    for (size_t i = 0; known && i < entry_out->edit_count; i++)
+        known = tp_type_of(txns, entry_out->edits[i].type)->redo != NULL;
+    if (known)
+        return TP_OK;
+
+    char name[TP_FILE_NAME_BYTES];
+    tp_log_segment_name(txns->with.log, record->lsn, name);
+    return tp_fail(err, TP_CORRUPT,
+                   "\"%s/%s\" is damaged: the record at LSN %" PRIu64
+                   " is malformed" TP_ADVICE_RESTORE,
+                   txns->with.dir->path, name, record->lsn);
+}
+
+/* ---- The gate ---- */
+
+tp_lsn
+tp_txns_gate_level(const tp_txns *txns)
+{
+    switch (txns->with.settings->sync) {
+    case TP_SYNC_OFF:
+        return tp_log_end(txns->with.log);
+    case TP_SYNC_WRITE:
+        return tp_log_written(txns->with.log);
+    default:
+        return tp_log_durable(txns->with.log);
+    }
+}
+
+/* The three thresholds of group commit. */
+static bool
+flush_can_wait(const tp_txns *txns)
+{
+    const tp_options *settings = txns->with.settings;
+    uint64_t waiting = txns->unflushed_commits;
+    uint64_t active = txns->counters.active + waiting;
+    return settings->group_active > 0 && active >= settings->group_active &&
+           100 * waiting < settings->group_waiting_percent * active &&
+           tp_log_end(txns->with.log) - tp_txns_gate_level(txns) < settings->group_bytes;
+}
+
+static void
+delay_flush(tp_txns *txns, tp_lsn gate)
+{
+    uint64_t deadline_us = tp_os_now_us() + txns->with.settings->group_delay_us;
+    while (gate > txns->flush_begun_lsn && flush_can_wait(txns) && tp_os_now_us() < deadline_us)
+        tp_process_wait(txns->process, &txns->delayed_flushers, deadline_us);
+
+    if (gate > txns->flush_begun_lsn) {
+        txns->flush_begun_lsn = tp_log_end(txns->with.log);
+        txns->unflushed_commits = 0;
+        tp_process_wake_all(txns->process, &txns->delayed_flushers);
+    }
+}
+
+tp_status
+tp_txns_gate_wait(tp_txns *txns, tp_lsn gate, tp_error *err)
+{
+    if (gate <= tp_txns_gate_level(txns))
+        return TP_OK;
+    if (txns->with.settings->group_active > 0)
+        delay_flush(txns, gate);
+    return txns->with.settings->sync == TP_SYNC_WRITE ? tp_log_write(txns->with.log, gate, err)
+                                                      : tp_log_sync(txns->with.log, gate, err);
+}
+
+/* ---- Checkpoints ---- */
+
+bool
+tp_txns_oldest(const tp_txns *txns, tp_lsn *lsn_out, uint64_t *id_out, bool *prepared_out)
+{
+    const family *oldest = NULL;
+    for (tp_link *link = txns->families.next; link != &txns->families; link = link->next) {
+        const family *each = TP_CONTAINER(link, family, in_txns);
+        if (each->first_lsn != 0 && (oldest == NULL || each->first_lsn < oldest->first_lsn))
+            oldest = each;
+    }
+    if (oldest == NULL)
+        return false;
+    *lsn_out = oldest->first_lsn;
+    *id_out = oldest->id;
+    *prepared_out = oldest->state == FAMILY_PREPARED;
+    return true;
+}
+
+/* One pass, with no wait.  False if the log ran out of room first. */
+static bool
+note_running(tp_txns *txns, tp_lsn redo_lsn)
+{
+    tp_log *log = txns->with.log;
+    for (tp_link *link = txns->families.next; link != &txns->families; link = link->next) {
+        family *each = TP_CONTAINER(link, family, in_txns);
+
+        /* Recovery finds one that has logged since redo_lsn by itself. */
+        if (each->first_lsn == 0 || each->last_lsn >= redo_lsn || each->noted_for == redo_lsn)
+            continue;
+        if (!tp_log_has_room(log, TP_ENTRY_HEAD_BYTES_MAX, 0, TP_LOG_CHECKPOINT))
+            return false;
+        tp_entry entry = {.type = TP_ENTRY_RUNNING, .txn = each->id, .prev = each->last_lsn};
+        (void)tp_log_add(log, tp_entry_encode(&entry, tp_log_end(log), txns->record));
+        each->noted_for = redo_lsn;
+    }
+    return true;
+}
+
+tp_lsn
+tp_txns_begin_checkpoint(tp_txns *txns)
+{
+    tp_lsn redo_lsn = tp_log_end(txns->with.log);
+    txns->checkpoints_begun++;
+    txns->checkpoint_due = redo_lsn + txns->with.settings->checkpoint_bytes;
+    return redo_lsn;
+}
+
+tp_status
+tp_txns_note_running(tp_txns *txns, tp_lsn redo_lsn, tp_lsn *needed_out, tp_error *err)
+{
+    while (!note_running(txns, redo_lsn)) {
+        tp_status rc =
+            tp_log_make_room(txns->with.log, TP_ENTRY_HEAD_BYTES_MAX, 0, TP_LOG_CHECKPOINT, err);
+        if (rc != TP_OK)
+            return rc;
+    }
+    tp_lsn oldest = redo_lsn;
+    (void)tp_txns_oldest(txns, &oldest, &(uint64_t){0}, &(bool){false});
+    *needed_out = tp_min(oldest, redo_lsn);
+    return TP_OK;
+}

@@ -1,0 +1,191 @@
+/*
+ * private.h - what the transaction manager's files share.
+ */
+#ifndef TP_TXN_PRIVATE_H
+#define TP_TXN_PRIVATE_H
+
+#include "txn/txn.h"
+
+typedef struct family family;
+
+struct tp_txn {
+    family *family;
+    tp_txn *parent, *child;
+    tp_lsn savepoint; /* The family's last entry when this began. */
+    tp_status failure;
+    bool readonly;
+    uint32_t depth;
+    uint64_t lock_timeout_ms;
+};
+
+/* A space that a family has changed. */
+typedef struct claim {
+    struct claim *next;
+    tp_space *space;
+    uint64_t removals;
+} claim;
+
+typedef enum family_state {
+    FAMILY_RUNNING,
+    FAMILY_SEALED, /* Committing, preparing or being resolved: too late to interrupt. */
+    FAMILY_PREPARED,
+} family_state;
+
+struct family {
+    tp_txn root;
+    tp_txns *txns;
+    tp_link in_txns;
+    uint64_t id;
+    uint64_t client;
+    uint64_t began_us;
+    family_state state;
+    tp_locker *locker;
+    void *attachment;
+    tp_vector label;
+    char *gid;
+
+    tp_lsn first_lsn, last_lsn; /* Both 0 until it logs, and again once it has logged its end. */
+    tp_lsn noted_for;           /* The checkpoint that last logged it as running. */
+    tp_lsn gate;
+    uint64_t held_bytes; /* Of log, for its undo and its last entry. */
+    claim *claims;
+    tp_link dropped; /* Spaces that go if it commits. */
+    uint64_t serial;
+    unsigned steps;
+
+    bool undoing;
+    tp_lsn undo_next; /* For the compensation being made. */
+
+    bool busy; /* Its owner, or a killer, is inside a call. */
+    tp_waiters idle_waiters;
+    bool interrupted, interruption_told;
+    tp_error interruption; /* Last, so that it need not be cleared. */
+};
+
+/*
+ * Putting a removed record back needs a split only if something has taken its room since, and then
+ * needs about one.  So a space counts the removals that may yet be undone, and the threats to them,
+ * which are never more, and keeps a spare page and its log room for each threat.
+ */
+struct tp_space {
+    tp_map_link by_id;
+    tp_link in_txns;
+    tp_link in_dropped;
+    tp_txns *txns;
+    tp_datafile *file;
+    uint64_t changes;
+    tp_lsn last_commit;
+    uint64_t doomed_before; /* If not 0, it is garbage once this checkpoint, by number, is done. */
+    size_t claim_count;
+    bool marked;
+
+    uint64_t removals, threats;
+    uint32_t page_count; /* No less than the true count, once overgrown is set. */
+    bool overgrown;      /* It has grown for the sake of threats. */
+
+    tp_vector checked; /* In analysis, a bit for each page known to be there. */
+};
+
+struct tp_txns {
+    tp_txns_options with;
+    tp_process *process;
+    bool unprotected;
+
+    tp_link families;
+    tp_link spaces;
+    tp_map spaces_by_id;
+    tp_stats counters;
+
+    tp_lsn last_commit;
+    tp_lsn checkpoint_due;
+    uint64_t checkpoints_begun;
+    tp_lsn flush_begun_lsn;
+    uint64_t unflushed_commits; /* Since a flush was last begun for them. */
+    tp_waiters delayed_flushers;
+
+    /* Used only between waits. */
+    uint8_t args[TP_LOG_RECORD_BYTES_MAX];
+    uint8_t record[TP_LOG_RECORD_BYTES_MAX];
+};
+
+/* Log room for the entry that ends a family. */
+enum {
+    END_HOLD_BYTES = 64
+};
+
+/* Log room to compensate for a record, whose numbers may take more bytes by then. */
+static inline uint64_t
+tp_undo_hold(size_t record_size)
+{
+    return record_size + 48;
+}
+
+static inline const tp_log_type *
+tp_type_of(const tp_txns *txns, tp_entry_type type)
+{
+    return &txns->with.types[type];
+}
+
+static inline bool
+tp_entry_undoable(const tp_txns *txns, const tp_entry *entry)
+{
+    return entry->txn != 0 && !entry->compensation &&
+           (tp_type_of(txns, entry->type)->undo != NULL || entry->type == TP_ENTRY_FILE_CREATE ||
+            entry->type == TP_ENTRY_FILE_DROP);
+}
+
+/* The entry of the same family that undo goes to after this one. */
+static inline tp_lsn
+tp_entry_undo_next(const tp_entry *entry)
+{
+    return entry->compensation ? entry->undo_next : entry->prev;
+}
+
+/* family.c */
+tp_status tp_family_new(tp_txns *txns, uint64_t id, family **family_out, tp_error *err);
+void tp_family_free(family *self);
+void tp_family_notify(family *self, tp_txn_event event);
+void tp_family_hold(family *self, uint64_t bytes);
+void tp_family_release(family *self, uint64_t bytes);
+tp_status tp_family_claim(family *self, tp_space *space, claim **claim_out, tp_error *err);
+
+/* Both log the family's end and release its locks.  If the first fails, abort. */
+tp_status tp_family_commit(family *self, tp_error *err);
+void tp_family_abort(family *self);
+
+/* txn.c: wait until nobody is inside a call on txn, and say whether it can be used. */
+tp_status tp_txn_occupy(tp_txn *txn, tp_error *err);
+
+/* Free an occupied txn, after rolling it back unless rc is TP_OK. */
+tp_status tp_txn_finish(tp_txn *txn, tp_status rc, tp_lsn *gate_out, tp_error *err);
+
+/* work.c */
+tp_status tp_edit_redo(tp_space *space, tp_page *page, const tp_edit *edit, tp_lsn end,
+                       tp_error *err);
+
+/* undo.c: undo the entries after savepoint.  If that cannot be done, the process stops. */
+void tp_family_roll_back(family *self, tp_lsn savepoint);
+
+/* Read the entry at lsn, which must be one of self's. */
+tp_status tp_family_read(const family *self, tp_log_reader *reader, tp_lsn lsn,
+                         tp_log_record *record_out, tp_entry *entry_out, tp_error *err);
+
+/* The space that an entry changes, creates or drops; NULL for the other types. */
+tp_status tp_entry_space(tp_txns *txns, const tp_entry *entry, tp_space **space_out, tp_error *err);
+
+/* prepare.c: take up what an entry of a recovered, prepared family says. */
+tp_status tp_family_revive(family *self, const tp_entry *entry, tp_error *err);
+
+/* space.c */
+void tp_spaces_define_types(tp_log_type *types);
+tp_status tp_spaces_attach(tp_txns *txns, tp_error *err);
+void tp_spaces_free(tp_txns *txns);
+void tp_space_doom(tp_space *space);
+uint64_t tp_space_threat_hold(uint64_t threats);
+void tp_space_set_threats(tp_space *space, uint64_t threats);
+void tp_space_settle_removals(claim *item, uint64_t count);
+
+/* Make sure of the spare pages for *threats, which this may lower to what the file could need. */
+tp_status tp_work_cover_threats(tp_work *work, uint64_t *threats, tp_error *err);
+
+#endif

@@ -1,0 +1,252 @@
+/*
+ * recover.c - analysis, redo and undo.
+ *
+ * Analysis finds the unfinished families, and makes sure that every file, page and record type that
+ * redo will want is there, so that a database that has to be refused is left as it was.  Redo then
+ * repeats history, page by page.  Undo is an ordinary abort.
+ */
+#include "os/os.h"
+#include "txn/private.h"
+
+typedef tp_status entry_visitor(void *context, const tp_log_record *record, const tp_entry *entry,
+                                tp_error *err);
+
+static tp_status
+each_entry(tp_txns *txns, tp_lsn from, entry_visitor *visit, void *context, tp_error *err)
+{
+    tp_log_reader *reader = NULL;
+    tp_log_record record = {.end = from};
+    unsigned steps = 0;
+    tp_status rc = tp_log_reader_open(txns->with.log, &reader, err);
+    while (rc == TP_OK && (rc = tp_log_read_next(reader, record.end, &record, err)) == TP_OK &&
+           record.lsn != 0) {
+        tp_entry entry;
+        rc = tp_txns_decode(txns, &record, &entry, err);
+        if (rc == TP_OK)
+            rc = visit(context, &record, &entry, err);
+        tp_process_pace(txns->process, &steps);
+    }
+    tp_log_reader_close(reader);
+    return rc;
+}
+
+static tp_status
+load_page(tp_step *step, tp_space *space, uint32_t number, bool blank, tp_page **page_out,
+          tp_error *err)
+{
+    tp_status rc;
+    do {
+        rc = blank ? tp_step_blank(step, space->file, number, page_out, err)
+                   : tp_step_page(step, space->file, number, page_out, err);
+    } while (rc == TP_AGAIN);
+    return rc;
+}
+
+/* ---- Analysis ---- */
+
+typedef struct unfinished {
+    tp_map_link by_id;
+    tp_link in_order;
+    tp_lsn last_lsn;
+} unfinished;
+
+typedef struct analysis {
+    tp_txns *txns;
+    tp_map by_id;
+    tp_link in_order;
+} analysis;
+
+/* Read a page once, unless the first that the log does to it is to overwrite it. */
+static tp_status
+check_page(tp_space *space, uint32_t number, bool blank, tp_error *err)
+{
+    tp_vector *bits = &space->checked;
+    if (number / 8 >= bits->size) {
+        size_t more = number / 8 + 1 - bits->size;
+        uint8_t *added = tp_vector_room(bits, more);
+        if (added == NULL)
+            return tp_fail_memory(err);
+        memset(added, 0, more);
+        bits->size += more;
+    }
+    uint8_t bit = (uint8_t)(1U << number % 8);
+    bool known = bits->data[number / 8] & bit;
+    bits->data[number / 8] |= bit;
+    if (known || blank)
+        return TP_OK;
+
+    tp_step step;
+    tp_page *page;
+    tp_step_begin(&step, space->txns->with.pool);
+    tp_status rc = load_page(&step, space, number, false, &page, err);
+    tp_step_end(&step);
+    return rc;
+}
+
+static tp_status
+check_entry(tp_txns *txns, const tp_entry *entry, tp_space **space_out, tp_error *err)
+{
+    tp_status rc = tp_entry_space(txns, entry, space_out, err);
+    if (rc == TP_OK && entry->edit_count > 0)
+        rc = check_page(*space_out, 0, false, err);
+    for (size_t i = 0; rc == TP_OK && i < entry->edit_count; i++) {
+        const tp_edit *edit = &entry->edits[i];
+        const tp_log_type *type = tp_type_of(txns, edit->type);
+        if (type->check != NULL)
+            rc = type->check(txns, edit->args, err);
+        if (rc == TP_OK)
+            rc = check_page(*space_out, edit->page, type->formats, err);
+    }
+    return rc;
+}
+
+static void
+drop_unfinished(analysis *state, unfinished *txn)
+{
+    tp_map_remove(&state->by_id, &txn->by_id);
+    tp_list_remove(&txn->in_order);
+    tp_os_free(txn);
+}
+
+static tp_status
+analyse_entry(void *context, const tp_log_record *record, const tp_entry *entry, tp_error *err)
+{
+    analysis *state = context;
+    tp_txns *txns = state->txns;
+    tp_space *space;
+    tp_status rc = entry->edit_count > 0 ? check_entry(txns, entry, &space, err) : TP_OK;
+    if (rc != TP_OK || entry->txn == 0)
+        return rc;
+    txns->with.next_txn_id = tp_max(txns->with.next_txn_id, entry->txn + 1);
+
+    tp_map_link *link = tp_map_find(&state->by_id, entry->txn);
+    unfinished *txn = link == NULL ? NULL : TP_CONTAINER(link, unfinished, by_id);
+    if (entry->type == TP_ENTRY_COMMIT || entry->type == TP_ENTRY_ABORT) {
+        if (txn != NULL)
+            drop_unfinished(state, txn);
+        return TP_OK;
+    }
+    if (txn == NULL) {
+        txn = tp_os_alloc(sizeof *txn);
+        if (txn == NULL)
+            return tp_fail_memory(err);
+        tp_map_add(&state->by_id, &txn->by_id, entry->txn);
+        tp_list_insert(&state->in_order, &txn->in_order);
+    }
+    txn->last_lsn = entry->type == TP_ENTRY_RUNNING ? entry->prev : record->lsn;
+    return TP_OK;
+}
+
+/* Take up again what the family held on account of one entry that is still to be undone. */
+static tp_status
+restore_claims(family *self, const tp_log_record *record, const tp_entry *entry, tp_error *err)
+{
+    tp_txns *txns = self->txns;
+    tp_space *space;
+    claim *own;
+    tp_status rc = check_entry(txns, entry, &space, err);
+    if (rc != TP_OK || space == NULL || (rc = tp_family_claim(self, space, &own, err)) != TP_OK)
+        return rc;
+
+    if (tp_entry_undoable(txns, entry))
+        tp_family_hold(self, tp_undo_hold(record->bytes.size));
+    if (entry->type == TP_ENTRY_FILE_DROP && tp_list_empty(&space->in_dropped))
+        tp_list_insert(&self->dropped, &space->in_dropped);
+    if (tp_type_of(txns, entry->type)->removes) {
+        /* The threats are forgotten, so suppose that any page may need a split. */
+        own->removals++;
+        space->removals++;
+        tp_space_set_threats(space, tp_min(space->removals, tp_datafile_capacity(space->file)));
+    }
+    return TP_OK;
+}
+
+static tp_status
+restore_family(tp_txns *txns, const unfinished *txn, tp_log_reader *reader, tp_error *err)
+{
+    family *self;
+    tp_status rc = tp_family_new(txns, txn->by_id.key, &self, err);
+    if (rc != TP_OK)
+        return rc;
+    self->last_lsn = txn->last_lsn;
+    tp_family_hold(self, END_HOLD_BYTES);
+
+    for (tp_lsn lsn = self->last_lsn; lsn != 0;) {
+        tp_log_record record;
+        tp_entry entry;
+        rc = tp_family_read(self, reader, lsn, &record, &entry, err);
+        if (rc != TP_OK)
+            return rc;
+        if (self->state == FAMILY_PREPARED ||
+            (lsn == self->last_lsn && entry.type == TP_ENTRY_PREPARE))
+            rc = tp_family_revive(self, &entry, err);
+        if (rc == TP_OK && !entry.compensation)
+            rc = restore_claims(self, &record, &entry, err);
+        if (rc != TP_OK)
+            return rc;
+        self->first_lsn = lsn;
+        lsn = tp_entry_undo_next(&entry);
+    }
+    return TP_OK;
+}
+
+tp_status
+tp_txns_analyse(tp_txns *txns, tp_lsn redo_lsn, tp_error *err)
+{
+    analysis state = {.txns = txns};
+    tp_map_init(&state.by_id);
+    tp_list_init(&state.in_order);
+
+    tp_log_reader *reader = NULL;
+    tp_status rc = each_entry(txns, redo_lsn, analyse_entry, &state, err);
+    if (rc == TP_OK)
+        rc = tp_log_reader_open(txns->with.log, &reader, err);
+    for (tp_link *link = state.in_order.next, *next; link != &state.in_order; link = next) {
+        unfinished *txn = TP_CONTAINER(link, unfinished, in_order);
+        next = link->next;
+        if (rc == TP_OK)
+            rc = restore_family(txns, txn, reader, err);
+        drop_unfinished(&state, txn);
+    }
+    tp_log_reader_close(reader);
+    tp_map_free(&state.by_id);
+
+    for (tp_space *each = tp_space_next(txns, NULL); each != NULL; each = tp_space_next(txns, each))
+        tp_vector_free(&each->checked);
+    return rc;
+}
+
+/* ---- Redo and undo ---- */
+
+/* An edit reads no page but its own, so each can be redone, or not, by itself. */
+static tp_status
+redo_entry(void *context, const tp_log_record *record, const tp_entry *entry, tp_error *err)
+{
+    tp_txns *txns = context;
+    tp_space *space = NULL;
+    tp_status rc = entry->edit_count > 0 ? tp_space_find(txns, entry->file, &space, err) : TP_OK;
+    for (size_t i = 0; rc == TP_OK && i < entry->edit_count; i++) {
+        const tp_edit *edit = &entry->edits[i];
+        bool blank = tp_type_of(txns, edit->type)->formats;
+        tp_step step;
+        tp_page *page;
+        tp_step_begin(&step, txns->with.pool);
+        rc = load_page(&step, space, edit->page, blank, &page, err);
+        if (rc == TP_OK && (blank || tp_page_lsn(page) < record->end))
+            rc = tp_edit_redo(space, page, edit, record->end, err);
+        tp_step_end(&step);
+    }
+    txns->counters.recovered_records += entry->type != TP_ENTRY_RUNNING;
+    return rc;
+}
+
+tp_status
+tp_txns_recover(tp_txns *txns, tp_lsn redo_lsn, tp_error *err)
+{
+    tp_status rc = each_entry(txns, redo_lsn, redo_entry, txns, err);
+    if (rc != TP_OK)
+        return rc;
+    txns->counters.recovered_aborts = txns->counters.active;
+    tp_txns_abort_all(txns);
+    return tp_process_stopped(txns->process, err);
+}
