@@ -1,0 +1,219 @@
+#include "server/net/clients.h"
+
+#include "server/net/clock.h"
+#include "server/net/connection.h"
+#include "server/net/listener.h"
+#include "server/net/say.h"
+
+#include <inttypes.h>
+#include <malloc.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define SWEEP_US 1000000
+
+/* ---- Giving memory back ---- */
+
+void
+tp_clients_plan_sweep(tp_clients *clients)
+{
+    struct timeval span = tp_clock_timeval(SWEEP_US);
+    if (!clients->sweep_is_due)
+        clients->sweep_is_due = event_add(clients->sweeper, &span) == 0;
+}
+
+static void
+on_sweep(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    (void)what;
+    tp_clients *clients = argument;
+    clients->sweep_is_due = false;
+
+    uint64_t now_us = tp_clock_us();
+    bool unfinished = tp_scheduler_trim(clients->scheduler);
+    tp_connection *next;
+    for (tp_connection *each = LIST_FIRST(&clients->connections); each != NULL; each = next) {
+        next = LIST_NEXT(each, link);
+        unfinished |= tp_connection_sweep(each, now_us);
+    }
+    if (unfinished)
+        tp_clients_plan_sweep(clients);
+#ifdef __GLIBC__
+    /* It can take milliseconds, so it waits until things are quiet. */
+    if (!unfinished)
+        malloc_trim(0);
+#endif
+}
+
+/* ---- Coming and going ---- */
+
+/* A TLS client could not read this, and the handshake is what we cannot afford. */
+static void
+turn_away(tp_clients *clients, int fd, const tp_peer *peer, bool is_plain, const char *reason)
+{
+    clients->stats.connections_refused++;
+    tp_say_sparingly(TP_LEVEL_WARNING, "refused %s: %s", peer->name, reason);
+    char reply[256];
+    int size = snprintf(reply, sizeof reply, "-LIMIT %s\r\n", reason);
+    if (is_plain && size > 0)
+        (void)send(fd, reply, (size_t)size, MSG_NOSIGNAL);
+    close(fd);
+}
+
+void
+tp_clients_admit(tp_clients *clients, int fd, const tp_peer *peer, tp_trust trust, SSL_CTX *tls)
+{
+    uint64_t number = clients->stats.connections + 1;
+    char reason[200];
+    if (number > clients->settings->max_connections) {
+        (void)snprintf(reason, sizeof reason,
+                       "connection %" PRIu64 " is over the limit of %" PRIu32
+                       " connections (--max-connections)",
+                       number, clients->settings->max_connections);
+        turn_away(clients, fd, peer, tls == NULL, reason);
+    } else if (fd >= tp_descriptors_for_clients()) {
+        (void)snprintf(reason, sizeof reason,
+                       "connection %" PRIu64 " is over the limit of %d descriptors that the "
+                       "server can spare (ulimit -n)",
+                       number, tp_descriptors_for_clients());
+        turn_away(clients, fd, peer, tls == NULL, reason);
+    } else if (tp_connection_open(clients, fd, peer, trust, tls)) {
+        clients->stats.connections_accepted++;
+    } else {
+        clients->stats.connections_refused++;
+        tp_say_sparingly(TP_LEVEL_ERROR, "refused %s: there is no memory for it", peer->name);
+    }
+}
+
+void
+tp_clients_stop(tp_clients *clients)
+{
+    clients->stopping = true;
+    clients->logins.stopping = true;
+    tp_connection *next;
+    for (tp_connection *each = LIST_FIRST(&clients->connections); each != NULL; each = next) {
+        next = LIST_NEXT(each, link);
+        tp_connection_stop(each);
+    }
+}
+
+/* ---- The service's hooks ---- */
+
+static void
+offload(void *context, void (*work)(void *), void *argument)
+{
+    tp_clients *clients = context;
+    tp_fiber_block(clients->scheduler, TP_LANE_HASH, work, argument);
+}
+
+static bool
+login_begin(void *context, void *client)
+{
+    tp_clients *clients = context;
+    tp_connection *connection = client;
+    uint64_t deadline_us = tp_clock_us() + (uint64_t)clients->settings->login_timeout_ms * 1000;
+    return tp_logins_begin(&clients->logins, connection->peer.source, &connection->login,
+                           deadline_us, &connection->hung_up);
+}
+
+static void
+login_end(void *context, void *client, const char *user, bool accepted)
+{
+    tp_clients *clients = context;
+    tp_connection *connection = client;
+    if (accepted) {
+        tp_say(TP_LEVEL_DEBUG, "%s logged in as %s", connection->peer.name, user);
+    } else {
+        /* The name stays out of the log: it is sometimes a password typed in the wrong place. */
+        clients->stats.login_failures++;
+        tp_say_sparingly(TP_LEVEL_WARNING, "a login from %s failed", connection->peer.name);
+    }
+    tp_logins_end(&clients->logins, connection->peer.source, &connection->login, accepted);
+}
+
+static void
+logged_out(void *context, void *client)
+{
+    (void)context;
+    tp_connection *connection = client;
+    if (connection->phase == TP_PHASE_SERVING)
+        tp_connection_await_login(connection);
+}
+
+tp_client_stats
+tp_clients_stats(const tp_clients *clients)
+{
+    tp_client_stats stats = clients->stats;
+    stats.connections_at_gate = clients->gate.waiting_count;
+    stats.connection_bytes = clients->budget.used_bytes;
+    stats.fibers = tp_scheduler_busy(clients->scheduler);
+    return stats;
+}
+
+static size_t
+counters(void *context, tp_counter counters_out[TP_COUNTERS_MAX])
+{
+    tp_client_stats stats = tp_clients_stats(context);
+    const tp_counter all[] = {
+        {"connections", stats.connections},
+        {"connections_accepted", stats.connections_accepted},
+        {"connections_refused", stats.connections_refused},
+        {"connections_at_gate", stats.connections_at_gate},
+        {"connection_bytes", stats.connection_bytes},
+        {"fibers", stats.fibers},
+        {"requests", stats.requests},
+        {"error_replies", stats.error_replies},
+        {"idle_timeouts", stats.idle_timeouts},
+        {"login_failures", stats.login_failures},
+        {"tls_failures", stats.tls_failures},
+    };
+    _Static_assert(sizeof all / sizeof *all <= TP_COUNTERS_MAX, "the service has room for them");
+    memcpy(counters_out, all, sizeof all);
+    return sizeof all / sizeof *all;
+}
+
+tp_server_hooks
+tp_clients_hooks(tp_clients *clients)
+{
+    return (tp_server_hooks){
+        .context = clients,
+        .offload = offload,
+        .login_begin = login_begin,
+        .login_end = login_end,
+        .logged_out = logged_out,
+        .counters = counters,
+    };
+}
+
+/* ---- Opening and closing ---- */
+
+tp_clients *
+tp_clients_open(const tp_settings *settings, struct event_base *base, tp_scheduler *scheduler,
+                tp_db *db)
+{
+    tp_clients *clients = calloc(1, sizeof *clients);
+    if (clients == NULL)
+        return NULL;
+    clients->sweeper = evtimer_new(base, on_sweep, clients);
+    if (clients->sweeper == NULL) {
+        free(clients);
+        return NULL;
+    }
+    clients->settings = settings;
+    clients->base = base;
+    clients->scheduler = scheduler;
+    clients->budget.limit_bytes = settings->connection_bytes;
+    tp_gate_init(&clients->gate, db, scheduler, tp_connection_on_release);
+    tp_logins_init(&clients->logins, scheduler);
+    LIST_INIT(&clients->connections);
+    return clients;
+}
+
+void
+tp_clients_close(tp_clients *clients)
+{
+    if (clients != NULL)
+        event_free(clients->sweeper);
+    free(clients);
+}

@@ -1,0 +1,67 @@
+/*
+ * clients.h - all the connections, and what they share.
+ */
+#ifndef TP_CLIENTS_H
+#define TP_CLIENTS_H
+
+#include "server/commands/session.h"
+#include "server/net/address.h"
+#include "server/net/gate.h"
+#include "server/net/logins.h"
+#include "server/net/settings.h"
+#include "server/net/traffic.h"
+
+typedef struct tp_connection tp_connection;
+
+typedef struct tp_client_stats {
+    uint64_t connections;
+    uint64_t connections_accepted;
+    uint64_t connections_refused;
+    uint64_t connections_at_gate;
+    uint64_t connection_bytes;
+    uint64_t fibers;
+    uint64_t requests;
+    uint64_t error_replies;
+    uint64_t idle_timeouts;
+    uint64_t login_failures;
+    uint64_t tls_failures;
+} tp_client_stats;
+
+typedef struct tp_clients {
+    const tp_settings *settings;
+    struct event_base *base;
+    tp_scheduler *scheduler;
+    tp_service *service; /* The owner sets this before it admits anyone. */
+    tp_gate gate;
+    tp_budget budget;
+    tp_logins logins;
+    LIST_HEAD(, tp_connection) connections;
+    tp_client_stats stats; /* Whole only through tp_clients_stats(). */
+    struct event *sweeper;
+    bool sweep_is_due;
+    bool stopping;
+} tp_clients;
+
+/* NULL if there is no memory. */
+tp_clients *tp_clients_open(const tp_settings *settings, struct event_base *base,
+                            tp_scheduler *scheduler, tp_db *db);
+
+/* No connection may be left.  clients may be NULL. */
+void tp_clients_close(tp_clients *clients);
+
+/* What the service needs of us. */
+tp_server_hooks tp_clients_hooks(tp_clients *clients);
+
+/* Take over an accepted socket, or refuse it.  tls may be NULL. */
+void tp_clients_admit(tp_clients *clients, int fd, const tp_peer *peer, tp_trust trust,
+                      SSL_CTX *tls);
+
+/* Abort all transactions, send the replies that are owed, and close every connection, in time. */
+void tp_clients_stop(tp_clients *clients);
+
+tp_client_stats tp_clients_stats(const tp_clients *clients);
+
+/* Memory has been taken that a sweep, a second from now, may be able to give back. */
+void tp_clients_plan_sweep(tp_clients *clients);
+
+#endif

@@ -1,0 +1,590 @@
+#include "server/net/connection.h"
+
+#include "server/net/clock.h"
+#include "server/net/say.h"
+#include "server/net/tls.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define TURN_US 1000   /* How long a pipeline runs before others get their turn. */
+#define WATCH_US 10000 /* A shorter wait is not worth a write of its own, nor a look at the peer.  \
+                        */
+#define PARTING_US 1000000
+#define UNUSED_US 1000000
+
+/* Less than this is not activity, so that trickling bytes cannot keep a transaction's locks. */
+#define PROGRESS_BYTES ((size_t)64 << 10)
+
+static void settle(tp_connection *self);
+
+/* ---- Deadlines ---- */
+
+static uint64_t
+deadline_of(const tp_connection *self)
+{
+    if (self->phase != TP_PHASE_SERVING || !tp_session_logged_in(self->session))
+        return self->deadline_us;
+    uint64_t idle_ms = tp_session_idle_ms(self->session);
+    return idle_ms == 0 ? TP_NEVER : self->progress_us + idle_ms * 1000;
+}
+
+/* An alarm that is too early is left alone and set again when it rings, so requests cost none. */
+static void
+set_alarm(tp_connection *self)
+{
+    uint64_t deadline_us = deadline_of(self);
+    if (deadline_us >= self->alarm_us)
+        return;
+    uint64_t now_us = tp_clock_us();
+    struct timeval span = tp_clock_timeval(deadline_us > now_us ? deadline_us - now_us : 0);
+    if (event_add(self->alarm, &span) == 0)
+        self->alarm_us = deadline_us;
+    else
+        self->stream.failure = "there is no memory for its timer";
+}
+
+void
+tp_connection_await_login(tp_connection *self)
+{
+    self->deadline_us = tp_clock_us() + (uint64_t)self->clients->settings->login_timeout_ms * 1000;
+    set_alarm(self);
+}
+
+static void
+note_moved(tp_connection *self, size_t bytes)
+{
+    self->progress_bytes += bytes;
+    if (self->progress_bytes >= PROGRESS_BYTES) {
+        self->progress_bytes = 0;
+        self->progress_us = tp_clock_us();
+    }
+}
+
+/* ---- Ending ---- */
+
+static void
+begin_closing(tp_connection *self)
+{
+    if (self->phase >= TP_PHASE_CLOSING)
+        return;
+    uint64_t idle_us = (uint64_t)self->clients->settings->idle_timeout_ms * 1000;
+    self->phase = TP_PHASE_CLOSING;
+    self->overdue = false;
+    self->deadline_us = tp_clock_us() + (self->traffic.trusted ? idle_us : PARTING_US);
+}
+
+/* End what is running, and run nothing more. */
+static void
+hang_up(tp_connection *self)
+{
+    begin_closing(self);
+    if (self->hung_up || self->session == NULL)
+        return;
+    self->hung_up = true;
+    tp_session_hang_up(self->session);
+    if (self->fiber != NULL)
+        tp_fiber_wake(self->fiber);
+}
+
+/* Close without another word. */
+static void
+drop(tp_connection *self, const char *reason)
+{
+    tp_say_sparingly(TP_LEVEL_WARNING, "dropped %s: %s", self->peer.name, reason);
+    self->stream.failure = reason;
+}
+
+static void
+destroy(tp_connection *self)
+{
+    tp_say(TP_LEVEL_DEBUG, "%s has left%s%s", self->peer.name, self->stream.failure ? ": " : "",
+           self->stream.failure ? self->stream.failure : "");
+    struct event *events[] = {self->readable, self->writable, self->alarm, self->watch};
+    for (size_t i = 0; i < sizeof events / sizeof *events; i++)
+        if (events[i] != NULL)
+            event_free(events[i]);
+    tp_gate_withdraw(&self->clients->gate, &self->ticket);
+    tp_traffic_free(&self->traffic);
+    tp_stream_close(&self->stream);
+    LIST_REMOVE(self, link);
+    self->clients->stats.connections--;
+    tp_clients_plan_sweep(self->clients);
+    free(self);
+}
+
+/* ---- Replies ---- */
+
+static void
+send_replies(tp_connection *self)
+{
+    note_moved(self, tp_traffic_send(&self->traffic, &self->stream, tp_gate_limit(&self->ticket)));
+    if (self->stream.congested && event_add(self->writable, NULL) != 0)
+        self->stream.failure = "its socket could not be watched";
+}
+
+/* The writer holds a new reply.  The gate must know of it before it can be sent. */
+static void
+finish_reply(tp_connection *self, tp_wire_code code)
+{
+    tp_clients *clients = self->clients;
+    tp_traffic *traffic = &self->traffic;
+    tp_gate_hold(&clients->gate, &self->ticket, traffic->complete, tp_session_gate(self->session));
+    traffic->other_bytes = tp_session_queued_bytes(self->session);
+    tp_traffic_complete(traffic);
+    if (traffic->writer.sink.failed)
+        drop(self, "there is no memory for its reply");
+
+    self->answered = true;
+    clients->stats.requests++;
+    clients->stats.error_replies += code != TP_WIRE_OK;
+}
+
+static void
+refuse(tp_connection *self, tp_wire_code code, const char *message)
+{
+    tp_session_refuse(self->session, code, message, &self->traffic.writer.sink);
+    finish_reply(self, code);
+}
+
+TP_FORMAT(3)
+static void
+refuse_and_close(tp_connection *self, tp_wire_code code, const char *format, ...)
+{
+    char message[256];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+
+    tp_say_sparingly(TP_LEVEL_WARNING, "closing %s: %s", self->peer.name, message);
+    refuse(self, code, message);
+    begin_closing(self);
+}
+
+/* ---- On the fiber ---- */
+
+static void
+limit_reply(tp_connection *self)
+{
+    self->traffic.writer.sink.limit_bytes = tp_traffic_reply_limit(&self->traffic);
+}
+
+static void
+execute(tp_connection *self)
+{
+    tp_traffic *traffic = &self->traffic;
+    limit_reply(self);
+    tp_session_limit_queue(self->session, tp_traffic_queue_limit(traffic));
+    finish_reply(self, tp_session_execute(self->session, traffic->reader.argc, traffic->reader.argv,
+                                          &traffic->writer.sink));
+    if (tp_session_has_quit(self->session))
+        begin_closing(self);
+}
+
+static uint64_t
+share_the_loop(tp_connection *self)
+{
+    uint64_t now_us = tp_clock_us();
+    if (self->turn_end_us == 0) {
+        self->turn_end_us = now_us + TURN_US;
+    } else if (now_us >= self->turn_end_us) {
+        send_replies(self);
+        tp_fiber_yield(self->clients->scheduler);
+    }
+    return now_us;
+}
+
+static void
+run_request(tp_connection *self)
+{
+    const tp_resp_request_reader *reader = &self->traffic.reader;
+    self->traffic.trusted = tp_session_logged_in(self->session);
+    switch (tp_traffic_next(&self->traffic)) {
+    case TP_RESP_DONE:
+        execute(self);
+        self->progress_us = share_the_loop(self);
+        break;
+    case TP_RESP_MORE:
+        self->may_have_requests = false;
+        /* A reset that came with the data has no edge of its own, and no write will show it. */
+        if (!self->answered)
+            self->stream.readable = true;
+        break;
+    case TP_RESP_REFUSED:
+        refuse(self, reader->code, reader->message);
+        share_the_loop(self);
+        break;
+    case TP_RESP_BROKEN:
+        refuse_and_close(self, reader->code, "%s", reader->message);
+        break;
+    case TP_RESP_HTTP:
+        drop(self, "it sent an HTTP request, which a web page may have made");
+        break;
+    }
+}
+
+/* The first two bytes of a handshake record. */
+static bool
+speaks_tls(const tp_connection *self)
+{
+    const tp_traffic *traffic = &self->traffic;
+    return traffic->complete == 0 && traffic->in_start == 0 && traffic->in.size >= 2 &&
+           memcmp(traffic->in.data, "\x16\x03", 2) == 0;
+}
+
+static void
+receive(tp_connection *self)
+{
+    tp_traffic *traffic = &self->traffic;
+    if (!tp_traffic_make_room(traffic)) {
+        refuse_and_close(self, TP_WIRE_LIMIT,
+                         "a request of at least %zu bytes does not fit: %" PRIu64 " of the %" PRIu64
+                         " bytes for all connections (--connection-memory) are in use",
+                         traffic->needed_bytes, traffic->budget->used_bytes,
+                         traffic->budget->limit_bytes);
+        return;
+    }
+    size_t count = tp_traffic_receive(traffic, &self->stream);
+    if (count == 0)
+        return;
+    note_moved(self, count);
+    self->may_have_requests = true;
+    if (speaks_tls(self))
+        refuse_and_close(self, TP_WIRE_ERR, "this address does not use TLS; connect with tp://");
+    else if (!self->answered || tp_traffic_is_backed_up(traffic))
+        share_the_loop(self);
+    self->answered = false;
+}
+
+static void
+shake_hands(tp_connection *self)
+{
+    if (!tp_stream_shake_hands(&self->stream)) {
+        if (self->stream.failure != NULL) {
+            self->clients->stats.tls_failures++;
+            tp_say_sparingly(TP_LEVEL_WARNING, "the TLS handshake with %s failed: %s",
+                             self->peer.name, self->stream.failure);
+        }
+        return;
+    }
+    self->phase = TP_PHASE_SERVING;
+    self->stream.readable = true;
+
+    char user[TP_NAME_BYTES_MAX + 1];
+    tp_error err;
+    if (tp_tls_client_name(self->stream.ssl, user) &&
+        tp_session_login(self->session, user, &err) != TP_OK) {
+        self->clients->stats.login_failures++;
+        tp_say_sparingly(TP_LEVEL_WARNING, "the certificate of %s does not log it in: %s",
+                         self->peer.name, err.message);
+    }
+}
+
+static void
+expire(tp_connection *self)
+{
+    self->overdue = false;
+    if (deadline_of(self) > tp_clock_us())
+        return;
+    if (self->phase == TP_PHASE_HANDSHAKE) {
+        drop(self, "it did not finish the TLS handshake in time");
+    } else if (!tp_session_logged_in(self->session)) {
+        refuse_and_close(self, TP_WIRE_NOAUTH, "no login within the limit of %" PRIu32 " ms",
+                         self->clients->settings->login_timeout_ms);
+    } else {
+        tp_say_sparingly(TP_LEVEL_WARNING,
+                         "client %" PRIu64 " (%s) was idle for %" PRIu32
+                         " ms in a transaction or backup, which is ended",
+                         tp_session_id(self->session), self->peer.name,
+                         tp_session_idle_ms(self->session));
+        self->clients->stats.idle_timeouts++;
+        tp_session_expire(self->session);
+        self->progress_us = tp_clock_us();
+    }
+}
+
+/* A closing connection is still read, lest a client that writes before it reads get stuck. */
+static void
+discard_input(tp_connection *self)
+{
+    char waste[16384];
+    tp_stream_read(&self->stream, waste, sizeof waste);
+    share_the_loop(self);
+}
+
+static void
+close_session(tp_connection *self)
+{
+    tp_session *session = self->session;
+    self->session = NULL;
+    tp_session_close(session);
+    self->traffic.other_bytes = 0;
+    tp_traffic_discard_input(&self->traffic);
+}
+
+typedef void step(tp_connection *self);
+
+/* What the fiber should do next, or NULL if there is nothing until the next event. */
+static step *
+next_step(const tp_connection *self)
+{
+    const tp_stream *stream = &self->stream;
+    bool has_input = stream->readable && !stream->ended && stream->failure == NULL;
+    if (self->session == NULL)
+        return has_input && !self->overdue ? discard_input : NULL;
+    if (self->phase == TP_PHASE_CLOSING)
+        return close_session;
+    if (stream->failure != NULL || (stream->ended && !self->may_have_requests))
+        return begin_closing;
+    if (self->overdue)
+        return expire;
+    if (self->phase == TP_PHASE_HANDSHAKE)
+        return has_input ? shake_hands : NULL;
+    if (!self->may_have_requests)
+        return has_input ? receive : NULL;
+    if (!tp_traffic_is_backed_up(&self->traffic))
+        return run_request;
+    return has_input && tp_traffic_may_read_ahead(&self->traffic) ? receive : NULL;
+}
+
+/* A batch of requests costs one read and one write. */
+static void
+serve(void *argument)
+{
+    tp_connection *self = argument;
+    self->turn_end_us = 0;
+    self->answered = true;
+    for (;;) {
+        step *next = next_step(self);
+        if (next != run_request) {
+            send_replies(self);
+            next = next_step(self);
+        }
+        if (next == NULL)
+            break;
+        next(self);
+    }
+    self->fiber = NULL;
+    if (self->watching)
+        event_del(self->watch);
+    self->watching = false;
+    tp_clients_plan_sweep(self->clients);
+    settle(self);
+}
+
+/* ---- On the loop ---- */
+
+static void
+watch(void *argument)
+{
+    tp_connection *self = argument;
+    tp_traffic_charge(&self->traffic);
+    struct timeval moment = tp_clock_timeval(WATCH_US);
+    if (!self->watching)
+        self->watching = event_add(self->watch, &moment) == 0;
+}
+
+/* Others may have taken memory while the request waited. */
+static void
+on_resume(void *argument)
+{
+    tp_connection *self = argument;
+    self->turn_end_us = 0;
+    limit_reply(self);
+}
+
+static const tp_task serving = {.run = serve, .on_pause = watch, .on_resume = on_resume};
+
+/*
+ * A client that has only closed its sending side still gets its replies.  TCP does not tell that
+ * from one that has vanished, so we do not let it wait for a lock.
+ */
+static void
+check_peer(tp_connection *self)
+{
+    if (self->hung_up)
+        return;
+    tp_stream_probe(&self->stream);
+    if (self->stream.failure != NULL || (self->stream.end_pending && tp_fiber_sleeps(self->fiber)))
+        hang_up(self);
+}
+
+/* The session is closed.  False once there is nothing left to wait for. */
+static bool
+take_leave(tp_connection *self)
+{
+    tp_stream *stream = &self->stream;
+    if (stream->failure != NULL || self->overdue)
+        return false;
+    if (self->traffic.sent < self->traffic.complete)
+        return true;
+    if (stream->ended || self->clients->stopping)
+        return false;
+    if (self->phase == TP_PHASE_CLOSING) {
+        self->phase = TP_PHASE_DRAINING;
+        self->deadline_us = tp_clock_us() + PARTING_US;
+        tp_stream_finish(stream);
+    }
+    return true;
+}
+
+/* After any change: send what can be sent, then get a fiber, wait for an event, or be freed. */
+static void
+settle(tp_connection *self)
+{
+    send_replies(self);
+    if (self->fiber != NULL) {
+        if (self->stream.failure != NULL)
+            hang_up(self);
+        return;
+    }
+    bool stays = self->session != NULL || take_leave(self);
+    set_alarm(self);
+    if (!stays || (self->session == NULL && self->stream.failure != NULL)) {
+        destroy(self);
+    } else if (next_step(self) != NULL) {
+        self->fiber = tp_fiber_start(self->clients->scheduler, &serving, self);
+        if (self->fiber == NULL) {
+            tp_say_sparingly(TP_LEVEL_ERROR, "%s must wait: there is no memory for a stack",
+                             self->peer.name);
+            watch(self);
+        }
+    }
+}
+
+void
+tp_connection_on_release(void *connection)
+{
+    settle(connection);
+}
+
+static void
+on_readable(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    tp_connection *self = argument;
+    self->stream.readable = true;
+    if ((what & EV_CLOSED) != 0)
+        self->stream.end_pending = true;
+    if (self->fiber == NULL)
+        settle(self);
+    else if (self->stream.end_pending || tp_fiber_sleeps(self->fiber))
+        check_peer(self);
+    else
+        watch(self);
+}
+
+static void
+on_writable(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    (void)what;
+    tp_connection *self = argument;
+    self->stream.congested = false;
+    if (self->stream.ssl != NULL)
+        self->stream.readable = true; /* It may have been a read that had to write. */
+    settle(self);
+}
+
+static void
+on_watch(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    (void)what;
+    tp_connection *self = argument;
+    self->watching = false;
+    if (self->fiber != NULL)
+        check_peer(self);
+    settle(self);
+}
+
+static void
+on_alarm(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    (void)what;
+    tp_connection *self = argument;
+    uint64_t now_us = tp_clock_us();
+    self->alarm_us = TP_NEVER;
+
+    /* Time at the gate is the disk's, not the client's. */
+    if (self->ticket.hold_count > 0 && self->phase == TP_PHASE_CLOSING)
+        self->deadline_us = now_us + PARTING_US;
+    else if (self->ticket.hold_count > 0 || self->fiber != NULL)
+        self->progress_us = now_us;
+
+    if (deadline_of(self) > now_us)
+        set_alarm(self);
+    else if (self->session == NULL || self->phase != TP_PHASE_CLOSING)
+        self->overdue = true;
+    else
+        self->deadline_us = now_us + PARTING_US; /* Its last request has yet to end. */
+    settle(self);
+}
+
+void
+tp_connection_stop(tp_connection *self)
+{
+    hang_up(self);
+    self->deadline_us = tp_clock_us() + PARTING_US;
+    settle(self);
+}
+
+bool
+tp_connection_sweep(tp_connection *self, uint64_t now_us)
+{
+    uint64_t unused_us = now_us - self->progress_us;
+    if (self->fiber != NULL)
+        return false;
+    if (unused_us < UNUSED_US)
+        return true;
+    tp_traffic_trim(&self->traffic);
+    if (!tp_traffic_is_hoarding(&self->traffic) || self->ticket.hold_count > 0)
+        return false;
+    if (unused_us / 1000 < self->clients->settings->idle_timeout_ms)
+        return true;
+    drop(self, "it has stalled while holding memory that others need");
+    settle(self);
+    return false;
+}
+
+bool
+tp_connection_open(tp_clients *clients, int fd, const tp_peer *peer, tp_trust trust, SSL_CTX *tls)
+{
+    tp_connection *self = calloc(1, sizeof *self);
+    if (self == NULL || !tp_stream_open(&self->stream, fd, tls)) {
+        free(self);
+        close(fd);
+        return false;
+    }
+    self->clients = clients;
+    self->peer = *peer;
+    self->phase = tls != NULL ? TP_PHASE_HANDSHAKE : TP_PHASE_SERVING;
+    self->ticket.owner = self;
+    self->progress_us = tp_clock_us();
+    self->alarm_us = TP_NEVER;
+    tp_traffic_init(&self->traffic, &clients->budget);
+    LIST_INSERT_HEAD(&clients->connections, self, link);
+    clients->stats.connections++;
+
+    struct event_base *base = clients->base;
+    self->readable =
+        event_new(base, fd, EV_READ | EV_CLOSED | EV_ET | EV_PERSIST, on_readable, self);
+    self->writable = event_new(base, fd, EV_WRITE | EV_ET, on_writable, self);
+    self->alarm = evtimer_new(base, on_alarm, self);
+    self->watch = evtimer_new(base, on_watch, self);
+    tp_session_options options = {.trust = trust, .address = peer->name, .client = self};
+    if (self->readable != NULL && self->writable != NULL && self->alarm != NULL &&
+        self->watch != NULL && event_add(self->readable, NULL) == 0)
+        self->session = tp_session_open(clients->service, &options);
+    if (self->session == NULL) {
+        destroy(self);
+        return false;
+    }
+    tp_say(TP_LEVEL_DEBUG, "%s is client %" PRIu64, peer->name, tp_session_id(self->session));
+    tp_connection_await_login(self);
+    return true;
+}

@@ -1,0 +1,67 @@
+/*
+ * connection.h - one client, from its first byte to its last.  For clients.c alone.
+ *
+ * 1. A connection has a fiber only while it has something to run.  That fiber alone reads its
+ *    input and calls its session, so a request's words stay in place while the request waits.
+ * 2. Whole replies can be sent at any time, by the fiber or by the loop.
+ * 3. It is freed only when it has neither fiber nor session.
+ */
+#ifndef TP_CONNECTION_H
+#define TP_CONNECTION_H
+
+#include "server/net/clients.h"
+
+typedef enum tp_phase {
+    TP_PHASE_HANDSHAKE,
+    TP_PHASE_SERVING,
+    TP_PHASE_CLOSING, /* No more requests run; the replies that are owed go out. */
+    TP_PHASE_DRAINING /* Closing with input unread would make the peer lose those replies. */
+} tp_phase;
+
+struct tp_connection {
+    tp_clients *clients;
+    tp_session *session; /* NULL once it is closed. */
+    tp_fiber *fiber;
+    tp_phase phase;
+    bool may_have_requests; /* The input has not been parsed to its end. */
+    bool answered;          /* Since the last read. */
+    bool hung_up;
+    bool overdue;
+    bool watching;
+
+    tp_stream stream;
+    tp_gate_ticket ticket;
+    uint64_t turn_end_us;
+    uint64_t progress_us;  /* When it last ran a request or moved a good deal of data, */
+    size_t progress_bytes; /* and how much has moved since. */
+    uint64_t deadline_us;  /* For logging in, or for closing. */
+    uint64_t alarm_us;     /* When `alarm` rings, or TP_NEVER. */
+
+    struct event *readable;
+    struct event *writable; /* Pending while the stream is congested. */
+    struct event *alarm;
+    struct event *watch; /* Rings when the fiber has been waiting for a moment. */
+
+    tp_traffic traffic;
+    tp_peer peer;
+    tp_login_attempt login;
+    LIST_ENTRY(tp_connection) link;
+};
+
+/* False if there is no memory.  Either way fd is no longer the caller's. */
+bool tp_connection_open(tp_clients *clients, int fd, const tp_peer *peer, tp_trust trust,
+                        SSL_CTX *tls);
+
+/* The gate has released some of its output.  Like the next two, this may free it. */
+void tp_connection_on_release(void *connection);
+
+/* The daemon is stopping. */
+void tp_connection_stop(tp_connection *connection);
+
+/* Give back memory that it has not used lately.  True if a later call could do more. */
+bool tp_connection_sweep(tp_connection *connection, uint64_t now_us);
+
+/* Start its time for logging in. */
+void tp_connection_await_login(tp_connection *connection);
+
+#endif

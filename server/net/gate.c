@@ -1,0 +1,104 @@
+#include "server/net/gate.h"
+
+#include <string.h>
+
+void
+tp_gate_init(tp_gate *gate, tp_db *db, tp_scheduler *scheduler, void (*on_release)(void *))
+{
+    *gate = (tp_gate){.db = db, .scheduler = scheduler, .on_release = on_release};
+    TAILQ_INIT(&gate->waiting);
+}
+
+void
+tp_gate_hold(tp_gate *gate, tp_gate_ticket *ticket, uint64_t position, tp_lsn lsn)
+{
+    size_t count = ticket->hold_count;
+    if (lsn <= gate->released || (count > 0 && lsn <= ticket->holds[count - 1].lsn) ||
+        lsn <= tp_gate_level(gate->db))
+        return;
+    if (lsn > gate->wanted)
+        gate->wanted = lsn;
+    if (count == 0) {
+        TAILQ_INSERT_TAIL(&gate->waiting, ticket, link);
+        gate->waiting_count++;
+    }
+
+    /* With no room, the last hold waits longer.  The earlier ones keep a pipeline moving. */
+    if (count < TP_GATE_HOLDS_MAX)
+        ticket->holds[ticket->hold_count++].position = position;
+    ticket->holds[ticket->hold_count - 1].lsn = lsn;
+}
+
+void
+tp_gate_withdraw(tp_gate *gate, tp_gate_ticket *ticket)
+{
+    if (ticket->hold_count == 0)
+        return;
+    ticket->hold_count = 0;
+    TAILQ_REMOVE(&gate->waiting, ticket, link);
+    gate->waiting_count--;
+}
+
+static void
+release(tp_gate *gate, tp_gate_ticket *ticket, tp_lsn level)
+{
+    size_t passed = 0;
+    while (passed < ticket->hold_count && ticket->holds[passed].lsn <= level)
+        passed++;
+    if (passed == 0)
+        return;
+    if (passed == ticket->hold_count) {
+        tp_gate_withdraw(gate, ticket);
+    } else {
+        ticket->hold_count -= passed;
+        memmove(ticket->holds, ticket->holds + passed, ticket->hold_count * sizeof *ticket->holds);
+    }
+    gate->on_release(ticket->owner);
+}
+
+static void
+flush(void *argument)
+{
+    tp_gate *gate = argument;
+    tp_error err;
+    if (tp_gate_wait(gate->db, gate->wanted, &err) != TP_OK)
+        gate->failure = err;
+    gate->flushing = false;
+}
+
+static const tp_task flush_task = {.run = flush};
+
+static bool
+needs_flusher(const tp_gate *gate)
+{
+    return !gate->flushing && gate->failure.code == TP_OK && gate->wanted > tp_gate_level(gate->db);
+}
+
+bool
+tp_gate_start_flush(tp_gate *gate)
+{
+    if (!needs_flusher(gate))
+        return false;
+    gate->flushing = tp_fiber_start(gate->scheduler, &flush_task, gate) != NULL;
+    return gate->flushing;
+}
+
+bool
+tp_gate_release(tp_gate *gate)
+{
+    if (gate->failure.code != TP_OK || tp_stopped(gate->db, &gate->failure) != TP_OK)
+        return false;
+    if (needs_flusher(gate))
+        tp_scheduler_stay_awake(gate->scheduler);
+
+    tp_lsn level = tp_gate_level(gate->db);
+    if (level == gate->released)
+        return true;
+    gate->released = level;
+    tp_gate_ticket *next;
+    for (tp_gate_ticket *ticket = TAILQ_FIRST(&gate->waiting); ticket != NULL; ticket = next) {
+        next = TAILQ_NEXT(ticket, link);
+        release(gate, ticket, level);
+    }
+    return true;
+}

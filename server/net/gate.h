@@ -1,0 +1,60 @@
+/*
+ * gate.h - holding replies back until what they tell of is durable.
+ *
+ * 1. A reply, and all output after it, is sent only once the gate's level has reached its LSN.
+ * 2. Output is held, not fibers: a client's next request runs while its commit is being flushed.
+ * 3. One fiber flushes for everyone.  It starts after the loop has served the requests that were
+ *    ready, and those that commit during a flush share the next.
+ */
+#ifndef TP_NET_GATE_H
+#define TP_NET_GATE_H
+
+#include "server/net/scheduler.h"
+
+#define TP_GATE_HOLDS_MAX 4
+
+/* One connection's place at the gate.  Positions count all the bytes of its output. */
+typedef struct tp_gate_ticket {
+    void *owner;
+    struct {
+        uint64_t position;
+        tp_lsn lsn;
+    } holds[TP_GATE_HOLDS_MAX]; /* Both ascend. */
+    size_t hold_count;
+    TAILQ_ENTRY(tp_gate_ticket) link; /* While it has holds. */
+} tp_gate_ticket;
+
+typedef struct tp_gate {
+    tp_db *db;
+    tp_scheduler *scheduler;
+    void (*on_release)(void *owner); /* May withdraw its own ticket, and no other. */
+    TAILQ_HEAD(, tp_gate_ticket) waiting;
+    size_t waiting_count;
+    tp_lsn wanted;
+    tp_lsn released; /* The level at the last release. */
+    bool flushing;
+    tp_error failure; /* Once its code is set, nothing more is released. */
+} tp_gate;
+
+void tp_gate_init(tp_gate *gate, tp_db *db, tp_scheduler *scheduler, void (*on_release)(void *));
+
+/* Hold the output from position on until lsn is durable. */
+void tp_gate_hold(tp_gate *gate, tp_gate_ticket *ticket, uint64_t position, tp_lsn lsn);
+
+/* The output before this position may be sent. */
+static inline uint64_t
+tp_gate_limit(const tp_gate_ticket *ticket)
+{
+    return ticket->hold_count > 0 ? ticket->holds[0].position : UINT64_MAX;
+}
+
+/* Its output will never be sent. */
+void tp_gate_withdraw(tp_gate *gate, tp_gate_ticket *ticket);
+
+/* If a flush is due and none is running, make its fiber ready and return true. */
+bool tp_gate_start_flush(tp_gate *gate);
+
+/* Release what has become durable.  False, with `failure` set, if the database has stopped. */
+bool tp_gate_release(tp_gate *gate);
+
+#endif

@@ -1,0 +1,45 @@
+/*
+ * listener.h - listening sockets, and the descriptors that their clients may use.
+ */
+#ifndef TP_LISTENER_H
+#define TP_LISTENER_H
+
+#include "server/net/address.h"
+
+#include <event2/event.h>
+#include <sys/types.h>
+
+/* Raise the process's limit as far as it may go. */
+void tp_descriptors_raise_limit(void);
+
+/*
+ * A client's descriptor must be below this.  The system hands out the lowest free one, so those
+ * above stay for the log, the tables and the scripts.
+ */
+int tp_descriptors_for_clients(void);
+
+typedef struct tp_listener tp_listener;
+
+/* Takes over fd, which does not block. */
+typedef void tp_acceptor(void *context, const tp_listener *listener, int fd, const tp_peer *peer);
+
+/* Bind every address of a host, or a Unix socket with this mode.  NULL on failure. */
+tp_listener *tp_listener_bind(const tp_address *address, mode_t socket_mode, tp_error *err);
+
+/* With the port that it got. */
+const tp_address *tp_listener_address(const tp_listener *listener);
+
+/* Whether only this machine can reach it. */
+bool tp_listener_is_local(const tp_listener *listener);
+
+/* Start accepting, with an acceptor of our own or else for an HTTP server, closed after this is. */
+bool tp_listener_start(tp_listener *listener, struct event_base *base, tp_acceptor *accept,
+                       void *context, tp_error *err);
+struct evhttp;
+bool tp_listener_start_http(tp_listener *listener, struct event_base *base, struct evhttp *http,
+                            tp_error *err);
+
+/* Also removes a Unix socket.  listener may be NULL. */
+void tp_listener_close(tp_listener *listener);
+
+#endif

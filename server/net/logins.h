@@ -1,0 +1,43 @@
+/*
+ * logins.h - slowing down those who guess passwords.
+ *
+ * The attempts from one source take turns, so more connections buy no more guesses, and one source
+ * cannot fill the queue of hashes.  A failure keeps its turn for a while, even if the client hangs
+ * up, and the while grows with the source's recent failures.
+ */
+#ifndef TP_LOGINS_H
+#define TP_LOGINS_H
+
+#include "server/net/scheduler.h"
+
+#define TP_LOGIN_SOURCES_LOG2 10
+
+/* Belongs to its source's queue from tp_logins_begin() to tp_logins_end(). */
+typedef struct tp_login_attempt {
+    tp_fiber *fiber;
+    TAILQ_ENTRY(tp_login_attempt) link;
+} tp_login_attempt;
+
+typedef struct tp_login_source {
+    TAILQ_HEAD(, tp_login_attempt) attempts; /* The first has the turn. */
+    unsigned failures;
+    uint64_t failed_us;
+} tp_login_source;
+
+/* Sources that hash alike share a place.  None is ever evicted, so none can be flushed out. */
+typedef struct tp_logins {
+    tp_scheduler *scheduler;
+    tp_login_source sources[1 << TP_LOGIN_SOURCES_LOG2];
+    bool stopping; /* The owner sets this to end all delays. */
+} tp_logins;
+
+void tp_logins_init(tp_logins *logins, tp_scheduler *scheduler);
+
+/* Wait for the turn.  False, with no end to follow, at the deadline or once *gone is set. */
+bool tp_logins_begin(tp_logins *logins, uint64_t source, tp_login_attempt *attempt,
+                     uint64_t deadline_us, const bool *gone);
+
+/* Give the turn up; after a failure, wait first. */
+void tp_logins_end(tp_logins *logins, uint64_t source, tp_login_attempt *attempt, bool accepted);
+
+#endif

@@ -1,0 +1,86 @@
+/*
+ * traffic.h - one connection's requests and replies, and the memory that all of them take.
+ *
+ * The budget bounds the buffers of all connections together.  When it is spent, each can still
+ * make small requests and get small replies, so that a transaction can always be ended.
+ */
+#ifndef TP_TRAFFIC_H
+#define TP_TRAFFIC_H
+
+#include "proto/resp.h"
+#include "server/net/stream.h"
+
+typedef struct tp_budget {
+    uint64_t limit_bytes;
+    uint64_t used_bytes;
+} tp_budget;
+
+static inline uint64_t
+tp_budget_room(const tp_budget *budget)
+{
+    return budget->used_bytes < budget->limit_bytes ? budget->limit_bytes - budget->used_bytes : 0;
+}
+
+/* Must not be moved.  Positions count all the bytes of output since the connection began. */
+typedef struct tp_traffic {
+    tp_budget *budget;
+    size_t charged_bytes;
+    size_t other_bytes; /* Held for this client elsewhere.  Its owner sets this, */
+    bool trusted;       /* and this: until then it gets little memory. */
+
+    tp_resp_buffer in;
+    size_t in_start;     /* The input before this is used up. */
+    size_t needed_bytes; /* By the request at in_start, if that is known to be incomplete. */
+    tp_resp_request_reader reader;
+
+    tp_resp_writer writer;
+    uint64_t out_start; /* The position of the writer's first byte. */
+    uint64_t sent;
+    uint64_t complete; /* Where the last whole reply ends. */
+} tp_traffic;
+
+void tp_traffic_init(tp_traffic *traffic, tp_budget *budget);
+void tp_traffic_free(tp_traffic *traffic);
+
+/* Bring the budget up to date with the buffers. */
+void tp_traffic_charge(tp_traffic *traffic);
+
+/* How large a reply may be now, and how far other_bytes may grow. */
+size_t tp_traffic_reply_limit(const tp_traffic *traffic);
+size_t tp_traffic_queue_limit(const tp_traffic *traffic);
+
+/* Whether it holds more than a small share, with over half of the budget spent. */
+bool tp_traffic_is_hoarding(const tp_traffic *traffic);
+
+/* Free the buffers that are empty.  No request may be running. */
+void tp_traffic_trim(tp_traffic *traffic);
+
+/* ---- Input ---- */
+
+/* Make room for a read, which moves the last request.  False if the budget or the memory is out. */
+bool tp_traffic_make_room(tp_traffic *traffic);
+
+/* Read once, and return how many bytes came. */
+size_t tp_traffic_receive(tp_traffic *traffic, tp_stream *stream);
+
+/* Take the next request; the reader has its words or its fault. */
+tp_resp_result tp_traffic_next(tp_traffic *traffic);
+
+/* Whether to take more input while whole requests may still be waiting for their turn. */
+bool tp_traffic_may_read_ahead(const tp_traffic *traffic);
+
+/* Forget all input. */
+void tp_traffic_discard_input(tp_traffic *traffic);
+
+/* ---- Output ---- */
+
+/* What the writer holds is now whole replies. */
+void tp_traffic_complete(tp_traffic *traffic);
+
+/* Send whole replies up to the position `limit`, and return how many bytes went. */
+size_t tp_traffic_send(tp_traffic *traffic, tp_stream *stream, uint64_t limit);
+
+/* Whether so much is unsent that no more requests should run. */
+bool tp_traffic_is_backed_up(const tp_traffic *traffic);
+
+#endif
