@@ -107,6 +107,13 @@ offload(void *context, void (*work)(void *), void *argument)
     tp_fiber_block(clients->scheduler, TP_LANE_HASH, work, argument);
 }
 
+static void
+yield(void *context)
+{
+    tp_clients *clients = context;
+    tp_fiber_yield(clients->scheduler);
+}
+
 static bool
 login_begin(void *context, void *client)
 {
@@ -179,6 +186,7 @@ tp_clients_hooks(tp_clients *clients)
     return (tp_server_hooks){
         .context = clients,
         .offload = offload,
+        .yield = yield,
         .login_begin = login_begin,
         .login_end = login_end,
         .logged_out = logged_out,

@@ -9,9 +9,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define TURN_US 1000   /* How long a pipeline runs before others get their turn. */
-#define WATCH_US 10000 /* A shorter wait is not worth a write of its own, nor a look at the peer.  \
-                        */
+#define TURN_US 1000 /* How long a pipeline runs before others get their turn. */
+#define WATCH_US                                                                                   \
+    10000 /* A shorter wait is not worth a write of its own, nor a look at the peer.               \
+           */
 #define PARTING_US 1000000
 #define UNUSED_US 1000000
 
