@@ -15,7 +15,8 @@ SOVERSION := $(firstword $(subst ., ,$(VERSION)))
 # ---- Configuration ----
 
 # These goals must work on a machine that cannot run configure yet.
-UNCONFIGURED_GOALS := deps demo test test-clients lint bench bench-% fuzz clean distclean venv
+UNCONFIGURED_GOALS := deps demo test test-asan test-tsan test-clients lint bench bench-% \
+	fuzz fuzz-brief clean distclean venv
 ifneq ($(filter-out $(UNCONFIGURED_GOALS),$(or $(MAKECMDGOALS),all)),)
 include config.mk
 endif
@@ -47,7 +48,7 @@ LTO_COMPILE := $(if $(filter yes,$(LTO)),-flto -ffat-lto-objects)
 LTO_LINK := $(if $(filter yes,$(LTO)),-flto=auto)
 
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla $(if $(filter yes,$(WERROR)),-Werror)
-LANGUAGE := -std=c11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -pthread
+LANGUAGE := -std=c11 -D_GNU_SOURCE -include config.h -pthread
 CORE_INCLUDES := -Iserver/core
 UPPER_INCLUDES = -I. -Iserver/core $(TCL_CFLAGS) $(EVENT_CFLAGS) $(SSL_CFLAGS) $(EDIT_CFLAGS) \
 	$(JSON_CFLAGS)

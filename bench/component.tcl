@@ -110,7 +110,7 @@ proc component::MeasurePrivateDaemon {dir options} {
     }
 }
 
-bench::main {
+proc main {} {
     set options [bench::options {?FILE_URL? ?SERVER_URL?} 0 2 [dict merge {
         -fetches {count 1000 1}
         -runs {count 5 1}
@@ -151,3 +151,5 @@ bench::main {
         }]]
     return 1
 }
+
+bench::run main

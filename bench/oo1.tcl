@@ -66,7 +66,7 @@ proc oo1::Print {title results} {
     puts "  consistent: [expr {[dict get $results consistent] ? "yes" : "NO"}]"
 }
 
-bench::main {
+proc main {} {
     set options [bench::options URL 1 1 [dict merge {
         -parts {count 20000 100}
         -runs {count 10 2}
@@ -116,3 +116,5 @@ bench::main {
     }
     return [dict get $results consistent]
 }
+
+bench::run main

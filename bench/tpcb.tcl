@@ -42,7 +42,7 @@ proc tpcb::Prepare {scale accounts mode} {
             {*}$found]
     }
     if {$mode eq "call"} {
-        db proc tpcb $::tpcb::mode::parameters $::tpcb::mode::steps
+        db proc tpcb [info args ::tpcb::mode::call] $::tpcb::mode::steps
     }
 }
 
@@ -122,7 +122,7 @@ proc tpcb::Print {options result} {
     }]
 }
 
-bench::main {
+proc main {} {
     set options [bench::options URL 1 1 [dict merge {
         -scale {count 10 1}
         -accounts {count "" 1}
@@ -173,3 +173,5 @@ bench::main {
     foreach fault $faults { puts stderr "check failed: $fault" }
     return [expr {$faults eq ""}]
 }
+
+bench::run main

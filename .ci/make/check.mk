@@ -35,18 +35,35 @@ $(SHIMS): $(OUT)/tests/%.so: tests/shims/%.c
 $(OUT)/tests/tclsh: $(call objects,tests/harness/tclsh.c)
 	$(call LINK,-fno-lto $(TCL_LIBS))
 
-.PHONY: test-programs check test
+.PHONY: test-programs check check-clients test test-asan test-tsan test-clients
 test-programs: $(DRIVERS) $(SHIMS) $(OUT)/tests/tclsh
 
 PYTHON_ENV := PYTHONPYCACHEPREFIX=$(abspath build/pycache)
 PYTEST = TP_BUILD=$(OUT) $(PYTHON_ENV) $(VENV)/bin/pytest --numprocesses=$(JOBS)
 
-check: all test-programs venv
-	$(PYTEST) -m 'not clients' $(or $(TESTS),tests)
+MARKS_asan := and not unsanitized
+MARKS_tsan := and threads
+MARKS = not clients $(MARKS_$(VARIANT))
 
-test:
+# The "check" targets install no system packages.
+check: all test-programs venv
+	$(PYTEST) -m '$(strip $(MARKS))' $(or $(TESTS),tests)
+
+check-clients: all venv build/node/installed
+	NODE_PATH=$(abspath build/node/node_modules) $(PYTEST) -m clients $(or $(TESTS),tests)
+
+build/node/installed: tests/clients/package.json tests/clients/package-lock.json
+	@mkdir -p $(@D) && cp $^ $(@D)
+	cd $(@D) && npm ci --silent --ignore-scripts --no-audit --no-fund
+	@touch $@
+
+test test-asan test-tsan:
 	@.ci/install-packages build test
-	@$(MAKE) $(PARALLEL) check
+	@$(MAKE) $(PARALLEL) $(patsubst test-%,VARIANT=%,$(filter test-%,$@)) check
+
+test-clients:
+	@.ci/install-packages build test clients
+	@$(MAKE) $(PARALLEL) check-clients
 
 # ---- Lint ----
 

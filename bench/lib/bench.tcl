@@ -16,11 +16,11 @@ namespace eval bench {
     }
 }
 
-# Run a benchmark's body, which returns whether its check passed, and exit.
-proc bench::main {body} {
+# Run a benchmark's main procedure, which returns whether its check passed, and exit.
+proc bench::run {main} {
     set name [file tail $::argv0]
     try {
-        exit [expr {![apply [list {} $body]]}]
+        exit [expr {![::$main]}]
     } trap {BENCH USAGE} message {
         puts stderr "$name: $message"
         exit 2

@@ -2,7 +2,7 @@
 
 source [file join [file dirname [info script]] bench.tcl]
 
-bench::main {
+proc main {} {
     set options [bench::options {URL TABLE} 2 2 {-atomic {flag 0}}]
     lassign [dict get $options operands] url table
     bench::connect $url $options
@@ -18,3 +18,5 @@ bench::main {
     }
     return [expr {$from > 0}]
 }
+
+bench::run main

@@ -4,7 +4,7 @@ foreach name {bench tpcb_rules tpcb_modes} {
     source [file join [file dirname [info script]] $name.tcl]
 }
 
-bench::main {
+proc main {} {
     set options [gets stdin]
     expr {srand([dict get $options seed])}
     bench::connect [lindex [dict get $options operands] 0] $options
@@ -18,3 +18,5 @@ bench::main {
     puts [list [clock microseconds] $histogram]
     return 1
 }
+
+bench::run main

@@ -2,16 +2,16 @@
 # tpcb_procedure.tcl holds the steps, which run as they stand in the client or in the server.
 
 namespace eval tpcb::mode {
-    variable parameters {account teller branch delta time}
     variable steps [bench::read_file [file join $bench::dir lib tpcb_procedure.tcl]]
 
-    proc interactive $parameters [list db transaction $steps]
+    # tclint-disable-next-line command-args
+    proc interactive {account teller branch delta time} [list db transaction $steps]
 
-    proc call $parameters {
+    proc call {account teller branch delta time} {
         db call tpcb $account $teller $branch $delta $time
     }
 
-    proc batch $parameters {
+    proc batch {account teller branch delta time} {
         set entry [list account $account teller $teller branch $branch delta $delta time $time \
             filler ........]
         set results [db batch [list \
@@ -22,7 +22,7 @@ namespace eval tpcb::mode {
         return [lindex $results 0]
     }
 
-    proc readonly $parameters {
+    proc readonly {account teller branch delta time} {
         db transaction {
             set record [db get accounts $account]
             db get tellers $teller
@@ -33,7 +33,7 @@ namespace eval tpcb::mode {
 
     # Deliberately naive: it asks for each write lock while it holds the read lock, so two
     # transactions on one branch deadlock.  The paper's Figure 9 measured this.
-    proc readwrite $parameters {
+    proc readwrite {account teller branch delta time} {
         db transaction -retries 1000000 {
             set balances [lmap table {accounts tellers branches} \
                 key [list $account $teller $branch] {

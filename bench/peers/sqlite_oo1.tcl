@@ -80,7 +80,7 @@ namespace eval oo1::sqlite {
     }
 }
 
-bench::main {
+proc main {} {
     set options [bench::options FILE 1 1 {-parts {count 20000 100} -runs {count 10 2}}]
     set parts [dict get $options -parts]
     sqlite3 ::db [lindex [dict get $options operands] 0] -nomutex 1
@@ -103,3 +103,5 @@ bench::main {
     db close
     return [dict get $results consistent]
 }
+
+bench::run main

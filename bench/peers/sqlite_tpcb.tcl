@@ -26,7 +26,7 @@ proc totals {} {
         history [db onecolumn {SELECT count(*) FROM history}]]
 }
 
-bench::main {
+proc main {} {
     set options [bench::options FILE 1 1 {-seconds {number 10 SECONDS}}]
     sqlite3 ::db [lindex [dict get $options operands] 0] -create 0 -nomutex 1
     db eval {
@@ -48,3 +48,5 @@ bench::main {
     foreach fault $faults { puts stderr "check failed: $fault" }
     return [expr {$faults eq ""}]
 }
+
+bench::run main

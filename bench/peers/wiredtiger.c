@@ -50,7 +50,7 @@ store_open(const tpcb_options *options)
     is_durable = options->durable;
     char config[256];
     snprintf(config, sizeof config,
-             "create,cache_size=%zu,session_max=%u,log=(enabled,file_max=32MB,zero_fill=%d),"
+             "create,cache_size=%zu,session_max=%u,log=(enabled,file_max=8MB,zero_fill=%d),"
              "transaction_sync=(enabled=%d,method=none)",
              options->cache_bytes, options->clients + 32, is_durable, !is_durable);
     must(wiredtiger_open(options->target, NULL, config, &connection));
