@@ -92,16 +92,6 @@ write_utf8(char *out, unsigned character)
     return out;
 }
 
-bool
-tp_text_is_utf8(const char *data, size_t size)
-{
-    unsigned character;
-    for (size_t at = 0, length; at < size; at += length)
-        if ((length = read_utf8(data + at, size - at, &character)) == 0)
-            return false;
-    return true;
-}
-
 size_t
 tp_text_to_utf8(const char *string, size_t size, char *out, unsigned *unfit_out)
 {

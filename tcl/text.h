@@ -16,9 +16,6 @@
 /* Whether every byte is from 1 to 127, and so means the same as text, as bytes and inside Tcl. */
 bool tp_text_is_plain(const char *data, size_t size);
 
-/* Whether data is valid UTF-8. */
-bool tp_text_is_utf8(const char *data, size_t size);
-
 /*
  * Convert a string of Tcl's, which ends in a NUL, and return the size of the result.  `out` needs
  * twice the room for UTF-8, and the same for bytes.  TP_TEXT_UNFIT, and the culprit in *unfit_out,

@@ -134,7 +134,7 @@ static const tp_face_verb user_verbs[] = {
     {0},
 };
 
-static const tp_face_verb verbs[] = {
+const tp_face_verb tp_face_verbs[] = {
     {"abort", "", .action = TP_DO_ABORT},
     {"append", "table value", .command = TP_CMD_APPEND, .args = {TP_ARG_TABLE, TP_ARG_VALUE},
         .effect = TP_EFFECT_WRITES, .batchable = true},
@@ -312,7 +312,7 @@ tp_face_parse(tp_face *face, size_t objc, Tcl_Obj *const *objv, tp_face_op *op)
 {
     const tp_face_verb *verb = NULL;
     size_t named = 0;
-    for (const tp_face_verb *family = verbs; family != NULL; family = verb->family) {
+    for (const tp_face_verb *family = tp_face_verbs; family != NULL; family = verb->family) {
         if (family == proc_verbs && (objc == 4 || objc == 1))
             verb = &proc_verbs[0];
         else if (named == objc)

@@ -118,6 +118,9 @@ typedef struct tp_face_verb {
     tp_face_effect effect;
 } tp_face_verb;
 
+/* In order of name.  This array, like each family, ends with a NULL name. */
+extern const tp_face_verb tp_face_verbs[];
+
 /* A subcommand with its arguments, to which it holds no references. */
 typedef struct tp_face_op {
     const tp_face_verb *verb;

@@ -232,13 +232,6 @@ apply(tp_sandbox *sandbox, Tcl_Obj *lambda, size_t argc, const tp_resp_arg *argv
 tp_sandbox_result
 tp_sandbox_run(tp_sandbox *sandbox, Tcl_Obj *lambda, size_t argc, const tp_resp_arg *argv)
 {
-    for (size_t i = 0; i < argc; i++)
-        if (!tp_text_is_plain(argv[i].data, argv[i].size) &&
-            !tp_text_is_utf8(argv[i].data, argv[i].size))
-            return result_of(
-                sandbox, TP_WIRE_INVALID,
-                Tcl_ObjPrintf("argument %d of the script is not valid UTF-8", (int)i + 1));
-
     tp_face_enter(sandbox->face);
     int code = apply(sandbox, lambda, argc, argv);
     tp_wire_code failure = tp_face_leave(sandbox->face);

@@ -7,7 +7,6 @@
 #include "server/script/workers.h"
 
 #include "server/script/spawn.h"
-#include "tcl/text.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -319,8 +318,6 @@ tp_status
 tp_workers_eval(tp_workers *pool, tp_session *session, size_t argc, const tp_resp_arg *argv,
                 tp_sink *sink)
 {
-    if (!tp_text_is_utf8(argv[0].data, argv[0].size))
-        return tp_script_raise(session, TP_INVALID, "the script is not valid UTF-8");
     tp_status status = tp_slots_take(&pool->slots, session);
     if (status != TP_OK)
         return status;
