@@ -11,7 +11,7 @@
 struct tp_scripts {
     tp_script_options options;
     tp_procedures procedures;
-    tp_workers workers;
+    tp_worker_pool workers;
 };
 
 tp_script_options
@@ -66,7 +66,7 @@ tp_scripts_close(tp_scripts *scripts)
     if (scripts == NULL)
         return;
     tp_procedures_close(&scripts->procedures);
-    tp_workers_close(&scripts->workers);
+    tp_worker_pool_close(&scripts->workers);
     free(scripts);
 }
 
@@ -79,7 +79,7 @@ call(void *scripts, tp_session *session, size_t argc, const tp_resp_arg *argv, t
 static tp_status
 eval(void *scripts, tp_session *session, size_t argc, const tp_resp_arg *argv, tp_sink *sink)
 {
-    return tp_workers_eval(&((tp_scripts *)scripts)->workers, session, argc, argv, sink);
+    return tp_worker_pool_eval(&((tp_scripts *)scripts)->workers, session, argc, argv, sink);
 }
 
 static tp_status

@@ -74,7 +74,7 @@ would_block(void)
 
 /* End a worker and give its wait status.  If `patient`, others run while it dies. */
 static int
-end_worker(tp_workers *pool, tp_worker *worker, bool patient)
+end_worker(tp_worker_pool *pool, tp_worker *worker, bool patient)
 {
     /* It is checked for, since a program that embeds us may have reaped it and freed its id. */
     int status = 0;
@@ -96,7 +96,7 @@ end_worker(tp_workers *pool, tp_worker *worker, bool patient)
 }
 
 static tp_worker *
-pop_idle(tp_workers *pool)
+pop_idle(tp_worker_pool *pool)
 {
     tp_worker *worker = pool->idle;
     if (worker != NULL)
@@ -105,7 +105,7 @@ pop_idle(tp_workers *pool)
 }
 
 void
-tp_workers_close(tp_workers *pool)
+tp_worker_pool_close(tp_worker_pool *pool)
 {
     for (tp_worker *worker; (worker = pop_idle(pool)) != NULL;)
         end_worker(pool, worker, false);
@@ -114,7 +114,7 @@ tp_workers_close(tp_workers *pool)
 
 /* NULL, with the error raised in *status_out, if there is none to be had. */
 static tp_worker *
-acquire(tp_workers *pool, tp_session *session, tp_status *status_out)
+acquire(tp_worker_pool *pool, tp_session *session, tp_status *status_out)
 {
     /* An idle worker says nothing, unless it has died. */
     char byte;
@@ -277,8 +277,8 @@ explain(const job *j, int wait_status)
 }
 
 static tp_status
-run(tp_workers *pool, tp_worker *worker, tp_session *session, size_t argc, const tp_resp_arg *argv,
-    tp_sink *sink)
+run(tp_worker_pool *pool, tp_worker *worker, tp_session *session, size_t argc,
+    const tp_resp_arg *argv, tp_sink *sink)
 {
     const tp_script_options *options = pool->slots.options;
     job j = {
@@ -315,8 +315,8 @@ run(tp_workers *pool, tp_worker *worker, tp_session *session, size_t argc, const
 }
 
 tp_status
-tp_workers_eval(tp_workers *pool, tp_session *session, size_t argc, const tp_resp_arg *argv,
-                tp_sink *sink)
+tp_worker_pool_eval(tp_worker_pool *pool, tp_session *session, size_t argc, const tp_resp_arg *argv,
+                    tp_sink *sink)
 {
     tp_status status = tp_slots_take(&pool->slots, session);
     if (status != TP_OK)

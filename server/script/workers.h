@@ -22,17 +22,17 @@
 #define TP_WORKER_EXIT_MEMORY 3 /* The worker's exit status when it has run out of memory. */
 
 /* Zeros, and slots, make an empty one. */
-typedef struct tp_workers {
+typedef struct tp_worker_pool {
     tp_slots slots;
     struct tp_worker *idle;
     uint32_t count;
     char *program; /* Once it has been found. */
-} tp_workers;
+} tp_worker_pool;
 
-void tp_workers_close(tp_workers *pool);
+void tp_worker_pool_close(tp_worker_pool *pool);
 
 /* As tp_script_hooks describes `eval`. */
-tp_status tp_workers_eval(tp_workers *pool, tp_session *session, size_t argc,
-                          const tp_resp_arg *argv, tp_sink *sink);
+tp_status tp_worker_pool_eval(tp_worker_pool *pool, tp_session *session, size_t argc,
+                              const tp_resp_arg *argv, tp_sink *sink);
 
 #endif
