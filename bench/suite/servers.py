@@ -286,10 +286,12 @@ class Postgres(Server):
         script = self.directory / "script"
         script.write_text(_PGBENCH_CHOICE + _PGBENCH_WORK[mode])
         self.sql("--command=VACUUM tellers, branches")
+        # pgbench counts the time that it takes to connect.
+        seconds = max(1, round(self.lab.seconds)) + (clients >= 32)
         self.client(
             *("pgbench", "--no-vacuum", "--protocol=prepared", f"--file={script}"),
             *(f"--scale={self.lab.scale}", f"--client={clients}"),
-            *(f"--time={max(1, round(self.lab.seconds))}", "--log"),
+            *(f"--time={seconds}", "--log"),
             f"--log-prefix={self.directory / 'times'}",
         )
         (log,) = self.directory.glob("times.*")
@@ -328,8 +330,9 @@ def postgres_with_tpcb(lab: Lab) -> Iterator[Postgres]:
         for path in (directory, directory / "password"):
             os.chown(path, nobody.pw_uid, nobody.pw_gid)
 
+    # With SCRAM, connecting 64 clients would take much of a run.
     say("  loading PostgreSQL")
-    initdb = "--pgdata=data --username=bench --auth=scram-sha-256 --pwfile=password --no-locale"
+    initdb = "--pgdata=data --username=bench --auth=md5 --pwfile=password --no-locale"
     run(programs / "initdb", *initdb.split(), "--no-sync", **owner)
     port = _free_port()
     command = [programs / "postgres", "-D", "data", "-p", port]
