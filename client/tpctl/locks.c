@@ -3,6 +3,9 @@
  */
 #include "client/tpctl/commands.h"
 
+/* The server does nothing else while it lists. */
+#define LIMIT_DEFAULT "100000"
+
 static bool
 is_waiting(const tp_client_reply *lock)
 {
@@ -107,7 +110,11 @@ run_locks(tpctl *ctl)
     static const char *const columns[] = {"txn", "client",   "client_name", "state", "mode",
                                           "age", "blockers", "object",      NULL};
     tp_client_reply *locks;
-    tpctl_exit status = tpctl_query(ctl, (const char *[]){"TP.LOCK.LIST", NULL}, &locks);
+    const char *limit = tpctl_option(ctl, "limit") ? tpctl_option(ctl, "limit") : LIMIT_DEFAULT;
+    int64_t most;
+    tpctl_exit status = tpctl_number(limit, "--limit", &most);
+    if (status == TPCTL_OK)
+        status = tpctl_query(ctl, (const char *[]){"TP.LOCK.LIST", "LIMIT", limit, NULL}, &locks);
     if (status != TPCTL_OK)
         return status;
 
@@ -128,6 +135,8 @@ run_locks(tpctl *ctl)
         putchar('\n');
         status = print_culprits(locks);
     }
+    if (locks->count == (uint64_t)most && (all || is_waiting(&locks->items[locks->count - 1])))
+        tpctl_note("the list stops at %s locks; --limit shows more", limit);
     tp_client_reply_free(locks);
     return status;
 }
@@ -138,7 +147,11 @@ const tpctl_command tpctl_locks_command = {
     .operands_min = 1,
     .operands_max = 1,
     .flags =
-        (const tpctl_flag[]){{"waiting", NULL, "List only the locks that are waited for."}, {0}},
+        (const tpctl_flag[]){
+            {"waiting", NULL, "List only the locks that are waited for."},
+            {"limit", "N", "List at most N locks; " LIMIT_DEFAULT " by default."},
+            {0},
+        },
     .summary = "Show the locks, and who blocks whom.",
     .details = "Waits come first, each with the transactions that block it. The age is that of the "
                "wait, or of the transaction that holds the lock. The last lines name the "

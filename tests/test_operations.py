@@ -1,0 +1,80 @@
+"""docs/operations.md, followed as written, but for the port."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from harness import ROOT
+from harness.pages import code_blocks
+from harness.programs import PATIENCE_S
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def follow(script, home):
+    """Only what the script installs is on its paths.  What it leaves running ends with it."""
+    env = {name: value for name, value in os.environ.items() if name != "TCLLIBPATH"}
+    env.update(HOME=str(home), PATH=f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}")
+    transcript = home / "transcript"
+    with transcript.open("w") as output:
+        shell = subprocess.Popen(
+            ["bash", "-e", "-c", script],
+            cwd=ROOT,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    with suppress(subprocess.TimeoutExpired):
+        shell.wait(4 * PATIENCE_S)
+    with suppress(ProcessLookupError):
+        os.killpg(shell.pid, signal.SIGKILL)
+    assert shell.wait() == 0, transcript.read_text()
+    return transcript.read_text()
+
+
+@pytest.mark.unsanitized
+def test_operators_page_works_as_written(scratch):
+    script = "".join(code_blocks("operations.md", "sh")).replace(":7492", f":{(port := free_port())}")
+    said = follow(script.replace(" 7492,", f" {port},"), scratch)
+    bank = scratch / "bank"
+
+    for phrase in (
+        "Tcl sees 100 bolts",
+        "Python sees 100 bolts",
+        "tpctl: WRONGPASS",
+        "tpctl: NOAUTH",
+        "is not trusted",
+        "admin right",
+        "99 bolts are left",
+        "No damage was found",
+        "Changed user teller",
+    ):
+        assert phrase in said, said
+    assert not (bank / "stolen").exists()
+    assert re.findall(r"^Transaction (\d+) .* blocks", said, re.MULTILINE) == re.findall(
+        r"^Killed transaction (\d+)", said, re.MULTILINE
+    )
+
+    totals = re.findall(r"^(\w+): (\d+) records, sum (-?\d+)$", said, re.MULTILINE)
+    assert [table for table, count, _ in totals if int(count) > 0] == [
+        "accounts",
+        "tellers",
+        "branches",
+        "history",
+    ]
+    assert len({total for _, _, total in totals}) == 1
+
+    secrets = [path.read_bytes().strip() for path in bank.glob("*.password")]
+    for path in (scratch / "transcript", bank / "tpserver.log", *bank.glob("backup-1/*")):
+        assert not any(secret in path.read_bytes() for secret in secrets)
