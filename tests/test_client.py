@@ -1,4 +1,4 @@
-"""libtpclient and links, through C drivers, against the daemon and against servers that misbehave."""
+"""libtpclient and links, through C drivers, against the daemon and servers that misbehave."""
 
 import shutil
 import signal
@@ -9,6 +9,7 @@ import threading
 from contextlib import suppress
 
 import pytest
+
 from harness import ROOT, Authority, Identity, environment, run, run_driver, wait_until
 from harness.pages import code_blocks
 from harness.programs import PATIENCE_S, built
@@ -55,7 +56,7 @@ def drive():
 
 @pytest.fixture
 def mock():
-    """mock(behave, tls=None, greet=True) -> URL of a server that runs behave(socket) on each client."""
+    """mock(behave, tls=None, greet=True) -> URL of a server that runs behave(socket)."""
     listeners = []
 
     def serve(listener, behave, tls, greet):

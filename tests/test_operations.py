@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+
 from harness import ROOT
 from harness.pages import code_blocks
 from harness.programs import PATIENCE_S
@@ -45,7 +46,9 @@ def follow(script, home):
 
 @pytest.mark.unsanitized
 def test_operators_page_works_as_written(scratch):
-    script = "".join(code_blocks("operations.md", "sh")).replace(":7492", f":{(port := free_port())}")
+    script = "".join(code_blocks("operations.md", "sh")).replace(
+        ":7492", f":{(port := free_port())}"
+    )
     said = follow(script.replace(" 7492,", f" {port},"), scratch)
     bank = scratch / "bank"
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import pytest
 import redis
+
 from harness import ROOT, Client, run
 from harness.pages import code_blocks
 from harness.relay import Relay
@@ -16,7 +17,9 @@ PASSWORD = "open sesame"
 
 # Where the relay cuts, and whether the server gets that request first.
 CUTS = [
-    (request, deliver) for request in (b"TP.BEGIN", b"bob", b"TP.COMMIT") for deliver in (False, True)
+    (request, deliver)
+    for request in (b"TP.BEGIN", b"bob", b"TP.COMMIT")
+    for deliver in (False, True)
 ]
 
 
@@ -56,7 +59,9 @@ class Bank:
 
 
 def run_node(script):
-    return run("node", input=script, env={"NODE_PATH": str(ROOT / "build/node/node_modules")}).stdout
+    return run(
+        "node", input=script, env={"NODE_PATH": str(ROOT / "build/node/node_modules")}
+    ).stdout
 
 
 @pytest.fixture(params=["tcp", "tls"])
@@ -123,7 +128,9 @@ def test_redis_benchmark_runs_our_commands(bank):
 # ---- redis-py ----
 
 
-@pytest.mark.parametrize("options", [{}, {"protocol": 2}, {"protocol": 3, "decode_responses": True}])
+@pytest.mark.parametrize(
+    "options", [{}, {"protocol": 2}, {"protocol": 3, "decode_responses": True}]
+)
 def test_redis_py_runs_transactions_pipelines_and_multi(bank, page, options):
     with bank.redis(**options) as db:
         assert db.ping()

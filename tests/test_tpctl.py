@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+
 from harness import ROOT, raises, run_tpctl, wait_until
 from harness.terminal import Terminal
 
@@ -137,7 +138,9 @@ def test_locks_names_the_head_of_a_chain_and_kill_frees_the_rest(server):
 def test_log_pages_through_every_record_in_both_directions(server, client):
     txn = int(client("TP.BEGIN", "x"))
     notes = [b"%d\n\xff" % number for number in range(2500)]
-    lsns = [int(lsn) for lsn in client.pipeline(*[("TP.LOG.APPEND", "x", "note", n) for n in notes])]
+    lsns = [
+        int(lsn) for lsn in client.pipeline(*[("TP.LOG.APPEND", "x", "note", n) for n in notes])
+    ]
     client("TP.COMMIT", "x")
 
     records = as_json("log", server.url)

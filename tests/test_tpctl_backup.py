@@ -11,6 +11,7 @@ import subprocess
 import threading
 
 import pytest
+
 from harness import TPCTL, environment, run, run_tpctl, wait_until
 from harness.programs import PATIENCE_S
 from harness.relay import Relay
@@ -46,7 +47,9 @@ def read_back(directory):
 
 
 def test_backup_during_transfers_has_every_earlier_commit_and_no_half(start_server, scratch):
-    server = start_server("--cache-size", "1M", "--segment-size", "64K", "--checkpoint-size", "128K")
+    server = start_server(
+        "--cache-size", "1M", "--segment-size", "64K", "--checkpoint-size", "128K"
+    )
     client = server.connect()
     fill(client, 4)
     client("TP.CREATE", "-", "accounts", "KEY", "int", "VALUE", "int")

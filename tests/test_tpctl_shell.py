@@ -4,6 +4,7 @@ import json
 import stat
 
 import pytest
+
 from harness import run_tpctl
 from harness.terminal import Terminal
 
@@ -47,7 +48,9 @@ def test_first_error_ends_a_script_with_its_line(scratch, script, phrase):
 @pytest.mark.parametrize(("ending", "status"), [("", 0), ("return\nexit 9", 0), ("exit 3", 3)])
 def test_every_ending_rolls_back_what_is_open_and_closes_the_database(scratch, ending, status):
     url = f"file:{scratch}/db"
-    script = f"db create t\ndb put t kept 1\ndb begin\ndb put t lost 1\nputs -nonewline bye\n{ending}"
+    script = (
+        f"db create t\ndb put t kept 1\ndb begin\ndb put t lost 1\nputs -nonewline bye\n{ending}"
+    )
     assert run_tpctl("shell", url, input=script, status=status).stdout == "bye"
     assert json.loads(run_tpctl("status", url, "--json").stdout)["recovered_records"] == 0
     assert run_tpctl("shell", url, input="puts [db scan t]").stdout == "kept 1\n"

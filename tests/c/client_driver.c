@@ -105,7 +105,8 @@ flood(tp_client *client, size_t count, size_t size, tp_client_error *err)
         tp_client_reply *reply;
         memcpy(payload + size, &i, sizeof i);
         rc = tp_client_receive(client, &reply, err);
-        assert(!reply || (reply->size == request[1].size && !memcmp(reply->data, payload, reply->size)));
+        assert(!reply ||
+               (reply->size == request[1].size && !memcmp(reply->data, payload, reply->size)));
         tp_client_reply_free(reply);
     }
     free(payload);

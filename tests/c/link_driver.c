@@ -22,7 +22,8 @@ static void
 check(bool holds, const char *condition, int line)
 {
     if (!holds) {
-        fprintf(stderr, "line %d: %s (last error: %s %s)\n", line, condition, err.code, err.message);
+        fprintf(stderr, "line %d: %s (last error: %s %s)\n", line, condition, err.code,
+                err.message);
         exit(1);
     }
 }
@@ -67,7 +68,8 @@ stream(char **urls)
     const tp_client_counts before = tp_link_count(link);
     send_words(link, WORDS("TP.BEGIN", "x"), NULL);
     for (int i = 0; i < STREAM_REQUESTS; i++)
-        CHECK(send_words(link, WORDS("TP.INCR", "x", "t", "k", "1"), i % 9999 ? NULL : &writer.sink));
+        CHECK(
+            send_words(link, WORDS("TP.INCR", "x", "t", "k", "1"), i % 9999 ? NULL : &writer.sink));
     send_words(link, WORDS("TP.GET", "x", "missing", "k"), NULL);
     send_words(link, WORDS("TP.COMMIT", "x"), NULL);
 
@@ -75,7 +77,8 @@ stream(char **urls)
     CHECK(tp_link_refused(link) == before.queued + STREAM_REQUESTS + 2);
     CHECK(tp_link_count(link).round_trips == before.round_trips + 1);
     const char expected[] = "$1\r\n1\r\n$5\r\n10000\r\n$5\r\n19999\r\n";
-    CHECK(writer.out.size == strlen(expected) && !memcmp(writer.out.data, expected, writer.out.size));
+    CHECK(writer.out.size == strlen(expected) &&
+          !memcmp(writer.out.data, expected, writer.out.size));
     CHECK(tp_link_wait(link, 0, &err) == TP_CLIENT_OK);
     CHECK(answers(link, WORDS("TP.COUNT", "-", "t"), "0"));
 
@@ -99,7 +102,8 @@ increment(void *url)
 {
     for (int i = 0; i < INCREMENTS; i++) {
         tp_link *link = open_link(url);
-        CHECK(tp_link_ask_text(link, WORDS("TP.INCR", "-", "t", "k", "1"), NULL, &err) == TP_CLIENT_OK);
+        CHECK(tp_link_ask_text(link, WORDS("TP.INCR", "-", "t", "k", "1"), NULL, &err) ==
+              TP_CLIENT_OK);
         CHECK(tp_link_close(link, &err) == TP_CLIENT_OK);
     }
     return NULL;
