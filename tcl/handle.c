@@ -41,12 +41,6 @@ tp_face_raise_text(tp_face *face, tp_wire_code code, const char *message)
 }
 
 int
-tp_face_raise_result(tp_face *face, tp_wire_code code)
-{
-    return tp_face_raise(face, code, Tcl_GetObjResult(face->interp));
-}
-
-int
 tp_face_raise_reply(tp_face *face, const tp_face_reply *reply)
 {
     Tcl_Obj **parts, **words;

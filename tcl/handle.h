@@ -63,7 +63,12 @@ int tp_face_raise(tp_face *face, tp_wire_code code, Tcl_Obj *message);
 int tp_face_raise_text(tp_face *face, tp_wire_code code, const char *message);
 
 /* The same for a message that Tcl has left in the interpreter. */
-int tp_face_raise_result(tp_face *face, tp_wire_code code);
+static inline int
+tp_face_raise_result(tp_face *face, tp_wire_code code)
+{
+    tp_face_raise(face, code, Tcl_GetObjResult(face->interp));
+    return TCL_ERROR;
+}
 
 /* Raise the error in a reply. */
 int tp_face_raise_reply(tp_face *face, const tp_face_reply *reply);

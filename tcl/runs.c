@@ -6,6 +6,7 @@
  */
 #include "tcl/runs.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* Charged to each run for the allocator's header and its place in tp_runs. */
@@ -162,6 +163,7 @@ static void
 evict_oldest(tp_run_store *store)
 {
     tp_run *run = store->oldest;
+    assert(run->older == NULL);
     tp_runs *runs = run->owner;
     size_t next = count_started(runs, run->range.low);
     memmove(&runs->items[next - 1], &runs->items[next], (runs->count - next) * sizeof run);
