@@ -29,6 +29,7 @@ proc case {name body} {
     try {
         switch $::way {
             direct {
+                # tclint-disable-next-line command-args
                 proc Direct {} $body
                 Direct
             }
