@@ -179,9 +179,9 @@ typedef struct tp_options {
     uint32_t group_delay_us;        /* 1,000 */
 
     /*
-     * No locks and no log: one transaction at a time, tp_abort() undoes nothing, and changes reach
-     * the disk at tp_checkpoint() and tp_close().  A crash after a change and before the next of
-     * those leaves a database that is refused.
+     * No locks and no log: one thread and one transaction at a time, tp_abort() undoes nothing, and
+     * changes reach the disk at tp_checkpoint() and tp_close().  A crash after a change and before
+     * the next of those leaves a database that is refused.
      */
     bool unprotected;
 

@@ -91,7 +91,7 @@ plan_leaf(const tp_path *path, tp_bytes key, split_plan *plan)
     tp_bytes below = at_key && !key_alone ? key : tp_node_key(node, plan->kept - 1, room);
     tp_bytes above = key_alone ? key : tp_node_key(node, plan->kept, plan->room);
 
-    /* A run that descends must find all the room below the keys that it leaves. */
+    /* Then the left takes every key up to the next, so that the whole run stays there. */
     size_t shortest = tp_min(tp_shared_prefix(below, above) + 1, above.size);
     plan->separator = tp_bytes_of(above.data, at_key && !key_alone ? above.size : shortest);
 }

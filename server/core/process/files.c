@@ -414,13 +414,25 @@ tp_stamp_write(uint8_t bytes[TP_STAMP_BYTES], const tp_stamp *stamp)
     tp_store32(bytes + STAMP_CRC, tp_crc32c(0, bytes, STAMP_CRC));
 }
 
+static bool
+stamp_whole(const uint8_t bytes[TP_STAMP_BYTES])
+{
+    return tp_load32(bytes + STAMP_CRC) == tp_crc32c(0, bytes, STAMP_CRC);
+}
+
+bool
+tp_stamp_newer(const uint8_t bytes[TP_STAMP_BYTES])
+{
+    return stamp_whole(bytes) && tp_load32(bytes + STAMP_VERSION) > TP_FORMAT_VERSION;
+}
+
 tp_status
 tp_stamp_read(const tp_file *file, const uint8_t bytes[TP_STAMP_BYTES], tp_stamp *stamp,
               tp_error *err)
 {
     const char *path = file->dir->path;
     uint32_t version = tp_load32(bytes + STAMP_VERSION);
-    bool whole = tp_load32(bytes + STAMP_CRC) == tp_crc32c(0, bytes, STAMP_CRC);
+    bool whole = stamp_whole(bytes);
 
     if (memcmp(bytes, stamp->magic, STAMP_VERSION) != 0)
         return tp_fail(
@@ -455,8 +467,10 @@ tp_file_open_stamped(tp_file *file, tp_dir *dir, const char *name, const char *m
     if (rc == TP_OK)
         rc = tp_stamp_read(&opened, bytes, &stamp, err);
     if (rc == TP_OK && stamp.id != dir->id)
-        rc = tp_fail(err, TP_CORRUPT, "\"%s/%s\" belongs to another database" TP_ADVICE_RESTORE,
-                     dir->path, name);
+        rc =
+            tp_fail(err, TP_CORRUPT,
+                    "\"%s/%s\" belongs to another database than the control file" TP_ADVICE_RESTORE,
+                    dir->path, name);
     if (rc == TP_OK && stamp.number != number)
         rc = tp_fail(err, TP_CORRUPT,
                      "\"%s/%s\" is another of this database's files, renamed" TP_ADVICE_RESTORE,

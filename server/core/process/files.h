@@ -78,6 +78,9 @@ typedef struct tp_stamp {
 
 void tp_stamp_write(uint8_t bytes[TP_STAMP_BYTES], const tp_stamp *stamp);
 
+/* Is this a whole stamp, of a format that this release does not know? */
+bool tp_stamp_newer(const uint8_t bytes[TP_STAMP_BYTES]);
+
 /* Check a stamp's magic, format version and checksum, and fill in its number and id. */
 tp_status tp_stamp_read(const tp_file *file, const uint8_t bytes[TP_STAMP_BYTES], tp_stamp *stamp,
                         tp_error *err);

@@ -87,7 +87,7 @@ let_go(family *self)
         self->claims = first->next;
         tp_space_settle_removals(first, first->removals);
         if (--first->space->claim_count == 0 && first->space->doomed_before != 0)
-            tp_chore_want(self->txns->with.checkpointer);
+            tp_txns_want_checkpoint(self->txns);
         tp_os_free(first);
     }
     while (!tp_list_empty(&self->dropped))

@@ -79,6 +79,18 @@ tp_txns_context(const tp_txns *txns)
     return &txns->with;
 }
 
+struct tp_records *
+tp_txns_records(const tp_txns *txns)
+{
+    return txns->records;
+}
+
+void
+tp_txns_set_records(tp_txns *txns, struct tp_records *records)
+{
+    txns->records = records;
+}
+
 tp_lsn
 tp_txns_last_commit(const tp_txns *txns)
 {
@@ -200,11 +212,31 @@ note_running(tp_txns *txns, tp_lsn redo_lsn)
     return true;
 }
 
+void
+tp_txns_want_checkpoint(tp_txns *txns)
+{
+    txns->checkpoint_wanted = true;
+    tp_chore_want(txns->with.checkpointer);
+}
+
+bool
+tp_txns_checkpoint_wanted(const tp_txns *txns)
+{
+    return txns->checkpoint_wanted;
+}
+
+bool
+tp_txns_logged_since_checkpoint(const tp_txns *txns)
+{
+    return txns->logged_since_checkpoint;
+}
+
 tp_lsn
 tp_txns_begin_checkpoint(tp_txns *txns)
 {
     tp_lsn redo_lsn = tp_log_end(txns->with.log);
     txns->checkpoints_begun++;
+    txns->checkpoint_wanted = txns->logged_since_checkpoint = false;
     txns->checkpoint_due = redo_lsn + txns->with.settings->checkpoint_bytes;
     return redo_lsn;
 }

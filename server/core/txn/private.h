@@ -78,6 +78,7 @@ struct tp_space {
     uint64_t doomed_before; /* If not 0, it is garbage once this checkpoint, by number, is done. */
     size_t claim_count;
     bool marked;
+    void *attachment;
 
     uint64_t removals, threats;
     uint32_t page_count; /* No less than the true count, once overgrown is set. */
@@ -89,6 +90,7 @@ struct tp_space {
 struct tp_txns {
     tp_txns_options with;
     tp_process *process;
+    struct tp_records *records;
     bool unprotected;
 
     tp_link families;
@@ -99,6 +101,7 @@ struct tp_txns {
     tp_lsn last_commit;
     tp_lsn checkpoint_due;
     uint64_t checkpoints_begun;
+    bool checkpoint_wanted, logged_since_checkpoint;
     tp_lsn flush_begun_lsn;
     uint64_t unflushed_commits; /* Since a flush was last begun for them. */
     tp_waiters delayed_flushers;

@@ -190,8 +190,21 @@ restore_family(tp_txns *txns, const unfinished *txn, tp_log_reader *reader, tp_e
     return TP_OK;
 }
 
+static tp_status
+check_whole_file(tp_txns *txns, uint32_t id, tp_error *err)
+{
+    tp_space *space;
+    tp_meta meta = {0};
+    tp_status rc = tp_space_find(txns, id, &space, err);
+    if (rc == TP_OK)
+        rc = tp_space_meta(space, &meta, err);
+    for (uint32_t number = 1; rc == TP_OK && number < meta.page_count; number++)
+        rc = check_page(space, number, false, err);
+    return rc;
+}
+
 tp_status
-tp_txns_analyse(tp_txns *txns, tp_lsn redo_lsn, tp_error *err)
+tp_txns_analyse(tp_txns *txns, tp_lsn redo_lsn, uint32_t vital_file_id, tp_error *err)
 {
     analysis state = {.txns = txns};
     tp_map_init(&state.by_id);
@@ -199,6 +212,8 @@ tp_txns_analyse(tp_txns *txns, tp_lsn redo_lsn, tp_error *err)
 
     tp_log_reader *reader = NULL;
     tp_status rc = each_entry(txns, redo_lsn, analyse_entry, &state, err);
+    if (rc == TP_OK)
+        rc = check_whole_file(txns, vital_file_id, err);
     if (rc == TP_OK)
         rc = tp_log_reader_open(txns->with.log, &reader, err);
     for (tp_link *link = state.in_order.next, *next; link != &state.in_order; link = next) {

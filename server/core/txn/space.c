@@ -104,6 +104,7 @@ space_free(tp_space *space)
     tp_map_remove(&space->txns->spaces_by_id, &space->by_id);
     tp_list_remove(&space->in_txns);
     tp_vector_free(&space->checked);
+    tp_os_free(space->attachment);
     tp_os_free(space);
 }
 
@@ -161,6 +162,12 @@ tp_space_find(tp_txns *txns, uint32_t id, tp_space **space_out, tp_error *err)
     }
     *space_out = TP_CONTAINER(link, tp_space, by_id);
     return TP_OK;
+}
+
+void **
+tp_space_attachment(tp_space *space)
+{
+    return &space->attachment;
 }
 
 uint32_t
@@ -248,7 +255,7 @@ void
 tp_space_doom(tp_space *space)
 {
     space->doomed_before = space->txns->checkpoints_begun + 1;
-    tp_chore_want(space->txns->with.checkpointer);
+    tp_txns_want_checkpoint(space->txns);
 }
 
 void
@@ -318,7 +325,8 @@ ensure_spare(tp_work *work, tp_meta meta, uint64_t pages, tp_error *err)
     tp_work_end(work);
     tp_status rc = tp_datafile_grow(space->file, (uint32_t)(needed + step), err);
     if (rc == TP_NOSPACE) {
-        tp_chore_want(space->txns->with.checkpointer);
+        if (space->txns->logged_since_checkpoint)
+            tp_txns_want_checkpoint(space->txns);
         rc = tp_datafile_grow(space->file, (uint32_t)needed, err);
     }
     return rc == TP_OK ? TP_AGAIN : rc;

@@ -78,6 +78,10 @@ void tp_txns_unprotect(tp_txns *txns);
 /* As given, with the next ids brought up to date. */
 const tp_txns_options *tp_txns_context(const tp_txns *txns);
 
+/* The record manager, for the calls that are given only a transaction. */
+struct tp_records *tp_txns_records(const tp_txns *txns);
+void tp_txns_set_records(tp_txns *txns, struct tp_records *records);
+
 /* The end of the newest commit entry. */
 tp_lsn tp_txns_last_commit(const tp_txns *txns);
 
@@ -88,6 +92,11 @@ tp_status tp_txns_gate_wait(tp_txns *txns, tp_lsn gate, tp_error *err);
 tp_stats *tp_txns_counters(tp_txns *txns);
 
 /* ---- Checkpoints and recovery: all may wait ---- */
+
+/* Since the last began: has one been asked for, or has anything been logged?  None waits. */
+void tp_txns_want_checkpoint(tp_txns *txns);
+bool tp_txns_checkpoint_wanted(const tp_txns *txns);
+bool tp_txns_logged_since_checkpoint(const tp_txns *txns);
 
 /* Start a checkpoint, and give the LSN from which it will have recovery redo.  Never waits. */
 tp_lsn tp_txns_begin_checkpoint(tp_txns *txns);
@@ -101,8 +110,11 @@ bool tp_txns_oldest(const tp_txns *txns, tp_lsn *lsn_out, uint64_t *id_out, bool
 /* Once that is durable: delete the files dropped before it, and trim those that grew for undo. */
 tp_status tp_txns_reclaim(tp_txns *txns, tp_error *err);
 
-/* Read the log from redo_lsn, and check that all that recovery needs is there.  Writes nothing. */
-tp_status tp_txns_analyse(tp_txns *txns, tp_lsn redo_lsn, tp_error *err);
+/*
+ * Read the log from redo_lsn, and check that all that recovery needs is there, and all of the one
+ * file without which nothing can be opened.  Writes nothing.
+ */
+tp_status tp_txns_analyse(tp_txns *txns, tp_lsn redo_lsn, uint32_t vital_file_id, tp_error *err);
 
 /* Then repeat history, roll back the unfinished, and give the prepared their locks again. */
 tp_status tp_txns_recover(tp_txns *txns, tp_lsn redo_lsn, tp_error *err);
@@ -201,6 +213,9 @@ tp_space *tp_space_next(tp_txns *txns, const tp_space *space);
 /* After recovery: mark the spaces that are in use, then doom the rest. */
 void tp_space_mark(tp_space *space);
 void tp_spaces_sweep(tp_txns *txns);
+
+/* NULL at first; freed with the space, by tp_os_free(). */
+void **tp_space_attachment(tp_space *space);
 
 uint32_t tp_space_id(const tp_space *space);
 tp_datafile *tp_space_file(const tp_space *space);

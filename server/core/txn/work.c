@@ -42,8 +42,8 @@ append(family *worker, tp_entry *entry, const appending *how, tp_lsn *lsn_out, t
         if (how->step != NULL)
             tp_step_end(how->step);
         tp_status rc = tp_log_make_room(log, record.size, hold + how->extra_hold, need, err);
-        if (rc == TP_NOSPACE)
-            tp_chore_want(txns->with.checkpointer);
+        if (rc == TP_NOSPACE && txns->logged_since_checkpoint)
+            tp_txns_want_checkpoint(txns);
         return rc == TP_OK ? TP_AGAIN : rc;
     }
 
@@ -53,10 +53,9 @@ append(family *worker, tp_entry *entry, const appending *how, tp_lsn *lsn_out, t
         worker->first_lsn = worker->first_lsn != 0 ? worker->first_lsn : *lsn_out;
         worker->last_lsn = *lsn_out;
     }
-    if (*lsn_out >= txns->checkpoint_due) {
-        txns->checkpoint_due = *lsn_out + txns->with.settings->checkpoint_bytes;
-        tp_chore_want(txns->with.checkpointer);
-    }
+    txns->logged_since_checkpoint = true;
+    if (*lsn_out >= txns->checkpoint_due)
+        tp_txns_want_checkpoint(txns);
     return TP_OK;
 }
 

@@ -1,0 +1,220 @@
+/*
+ * calls.c - the public calls that only enter the monitor and hand over to a manager.
+ */
+#include "db/db.h"
+
+static tp_status
+leave(tp_process *process, tp_status rc)
+{
+    tp_process_leave(process);
+    return rc;
+}
+
+/* ---- Transactions ---- */
+
+tp_status
+tp_begin(tp_db *db, const tp_txn_options *options, tp_txn **txn_out, tp_error *err)
+{
+    static const tp_txn_options defaults = {0};
+    options = options != NULL ? options : &defaults;
+    if (options->parent != NULL && tp_txn_manager(options->parent) != db->txns)
+        return tp_fail(err, TP_INVALID, "the parent is a transaction of another database");
+    if (options->token.size > 0 && options->parent == NULL)
+        return tp_db_begin_with_token(db, options, txn_out, err);
+    tp_process_enter(db->process);
+    return leave(db->process, tp_txn_begin(db->txns, options, (tp_bytes){0}, txn_out, err));
+}
+
+typedef tp_status ending(tp_txn *txn, tp_lsn *gate_out, tp_error *err);
+
+/* With gate_out NULL, wait at the gate here. */
+static tp_status
+end(tp_txn *txn, ending *finish, tp_lsn *gate_out, tp_error *err)
+{
+    tp_txns *txns = tp_txn_manager(txn);
+    tp_process *process = tp_txns_context(txns)->dir->process;
+    tp_lsn gate;
+    tp_process_enter(process);
+    tp_status rc = finish(txn, &gate, err);
+    tp_status waited = gate_out != NULL ? TP_OK : tp_txns_gate_wait(txns, gate, err);
+    if (gate_out != NULL)
+        *gate_out = gate;
+    return leave(process, waited != TP_OK ? waited : rc);
+}
+
+tp_status
+tp_commit(tp_txn *txn, tp_error *err)
+{
+    return end(txn, tp_txn_commit, NULL, err);
+}
+
+tp_status
+tp_abort(tp_txn *txn, tp_error *err)
+{
+    return end(txn, tp_txn_abort, NULL, err);
+}
+
+tp_status
+tp_commit_gated(tp_txn *txn, tp_lsn *gate_out, tp_error *err)
+{
+    return end(txn, tp_txn_commit, gate_out, err);
+}
+
+tp_status
+tp_abort_gated(tp_txn *txn, tp_lsn *gate_out, tp_error *err)
+{
+    return end(txn, tp_txn_abort, gate_out, err);
+}
+
+tp_lsn
+tp_gate_level(tp_db *db)
+{
+    tp_process_enter(db->process);
+    tp_lsn level = tp_txns_gate_level(db->txns);
+    tp_process_leave(db->process);
+    return level;
+}
+
+tp_status
+tp_gate_wait(tp_db *db, tp_lsn gate, tp_error *err)
+{
+    tp_process_enter(db->process);
+    return leave(db->process, tp_txns_gate_wait(db->txns, gate, err));
+}
+
+tp_status
+tp_kill(tp_db *db, uint64_t id, tp_error *err)
+{
+    tp_process_enter(db->process);
+    return leave(db->process, tp_txns_kill(db->txns, id, err));
+}
+
+tp_status
+tp_prepare(tp_txn *txn, const char *gid, tp_error *err)
+{
+    tp_status rc = tp_name_check("gid", gid, err);
+    if (rc != TP_OK) {
+        tp_status aborted = tp_abort(txn, err);
+        return aborted != TP_OK ? aborted : rc;
+    }
+
+    tp_txns *txns = tp_txn_manager(txn);
+    tp_process *process = tp_txns_context(txns)->dir->process;
+    tp_lsn gate;
+    tp_process_enter(process);
+    rc = tp_txn_prepare(txn, gid, &gate, err);
+    tp_status waited = tp_txns_gate_wait(txns, gate, err);
+    return leave(process, waited != TP_OK ? waited : rc);
+}
+
+tp_status
+tp_prepared(tp_db *db, tp_name_visitor *visit, void *context, tp_error *err)
+{
+    tp_process_enter(db->process);
+    tp_status rc = tp_process_stopped(db->process, err);
+    if (rc == TP_OK)
+        tp_txns_each_prepared(db->txns, visit, context);
+    return leave(db->process, rc);
+}
+
+tp_status
+tp_resolve(tp_db *db, const char *gid, bool commit, tp_error *err)
+{
+    tp_process_enter(db->process);
+    return leave(db->process, tp_txns_resolve(db->txns, gid, commit, err));
+}
+
+void
+tp_lock_list(tp_db *db, tp_lock_visitor *visit, void *context)
+{
+    tp_process_enter(db->process);
+    tp_records_list_locks(db->records, visit, context);
+    tp_process_leave(db->process);
+}
+
+/* ---- The database ---- */
+
+tp_status
+tp_stopped(tp_db *db, tp_error *err)
+{
+    tp_process_enter(db->process);
+    return leave(db->process, tp_process_stopped(db->process, err));
+}
+
+tp_status
+tp_checkpoint(tp_db *db, tp_error *err)
+{
+    tp_process_enter(db->process);
+    return leave(db->process, tp_db_checkpoint(db, TP_CONTROL_OPEN, err));
+}
+
+tp_status
+tp_cache_check_size(size_t cache_bytes, tp_error *err)
+{
+    if (cache_bytes >= TP_CACHE_BYTES_MIN)
+        return TP_OK;
+    return tp_fail(err, TP_LIMIT, "a cache of %zu bytes is too small; the least is %zu (1 MiB)",
+                   cache_bytes, TP_CACHE_BYTES_MIN);
+}
+
+tp_status
+tp_cache_resize(tp_db *db, size_t cache_bytes, tp_error *err)
+{
+    tp_process_enter(db->process);
+    size_t pins = tp_records_pins(db->records);
+    tp_status rc = tp_cache_check_size(cache_bytes, err);
+    if (rc == TP_OK && pins > cache_bytes / TP_BLOCK_BYTES / 4)
+        rc = tp_fail(err, TP_LIMIT,
+                     "%zu pages are pinned, more than a quarter of a cache of %zu bytes", pins,
+                     cache_bytes);
+    return leave(db->process, rc == TP_OK ? tp_pool_resize(db->pool, cache_bytes, err) : rc);
+}
+
+tp_status
+tp_cache_empty(tp_db *db, tp_error *err)
+{
+    tp_process_enter(db->process);
+    tp_status rc = tp_db_checkpoint(db, TP_CONTROL_OPEN, err);
+    if (rc == TP_OK) {
+        tp_pool_empty(db->pool);
+        rc = tp_dir_settle(&db->dir, TP_DATA_PREFIX, err);
+    }
+    return leave(db->process, rc);
+}
+
+static void
+name_log_pin(const tp_db *db, tp_stats *stats)
+{
+    tp_lsn pinned = db->control.anchor.start, lsn;
+    uint64_t id;
+    bool prepared;
+    stats->log_pinned_by = "checkpoint";
+    if (tp_txns_oldest(db->txns, &lsn, &id, &prepared) && lsn <= pinned) {
+        pinned = lsn;
+        stats->log_pinned_by = prepared ? "prepared" : "transaction";
+        stats->log_pinned_by_txn = id;
+    }
+
+    const char *other = tp_db_backup_lsn(db) <= pinned ? "backup" : NULL;
+    pinned = tp_min(pinned, tp_db_backup_lsn(db));
+    if (db->settings.log_keep_bytes > stats->end_lsn - pinned)
+        other = "log-keep";
+    if (other != NULL) {
+        stats->log_pinned_by = other;
+        stats->log_pinned_by_txn = 0;
+    }
+}
+
+void
+tp_stats_read(tp_db *db, tp_stats *stats_out)
+{
+    tp_process_enter(db->process);
+    *stats_out = *tp_txns_counters(db->txns);
+    tp_locks_stats(db->locks, stats_out);
+    tp_log_stats(db->log, stats_out);
+    tp_pool_stats(db->pool, stats_out);
+    stats_out->cache_pinned_pages = tp_records_pins(db->records);
+    stats_out->checkpoint_lsn = db->control.anchor.start;
+    name_log_pin(db, stats_out);
+    tp_process_leave(db->process);
+}

@@ -1,0 +1,104 @@
+/*
+ * checkpoint.c - moving the start of recovery forwards, while work goes on.
+ *
+ * Note the log's end; write every page that is dirty then; log who was running; and only when all
+ * of that is durable, point the control file at it.  What recovery no longer needs can then go.
+ */
+#include "db/db.h"
+#include "os/os.h"
+
+enum {
+    CHECKPOINTER_PERIOD_US = 1000000
+};
+
+static tp_status
+reclaim(tp_db *db, uint64_t consumed_bytes, tp_error *err)
+{
+    /* Keep as many spare segments as the next interval seems likely to fill. */
+    uint64_t spare_bytes = tp_min(consumed_bytes, db->settings.checkpoint_bytes);
+    spare_bytes += spare_bytes / 4 + db->control.anchor.segment_bytes;
+
+    /* Files first: on a full disk it is they that make room. */
+    tp_status rc = tp_list_empty(&db->backups) ? tp_txns_reclaim(db->txns, err) : TP_OK;
+    if (rc != TP_OK)
+        return rc;
+    return tp_log_trim(db->log, tp_min(db->control.anchor.needed, tp_db_backup_lsn(db)),
+                       db->settings.log_keep_bytes, spare_bytes, err);
+}
+
+static tp_status
+checkpoint(tp_db *db, tp_control_state state, tp_error *err)
+{
+    tp_control control = db->control;
+    tp_log_anchor *anchor = &control.anchor;
+    tp_lsn previous_lsn = anchor->start;
+    anchor->start = tp_txns_begin_checkpoint(db->txns);
+
+    tp_status rc = tp_pool_flush(db->pool, err);
+    if (rc == TP_OK)
+        rc = tp_txns_note_running(db->txns, anchor->start, &anchor->needed, err);
+
+    /* With no room for even that, the log is pinned and full, and the old checkpoint must do. */
+    if (rc == TP_NOSPACE && tp_process_stopped(db->process, NULL) == TP_OK)
+        return tp_log_sync(db->log, tp_log_end(db->log), err);
+    if (rc == TP_OK)
+        rc = tp_log_sync(db->log, tp_log_end(db->log), err);
+    if (rc != TP_OK)
+        return rc;
+
+    control.state = state;
+    anchor->durable = tp_log_durable(db->log);
+    control.next_txn_id = tp_txns_context(db->txns)->next_txn_id;
+    control.next_file_id = tp_txns_context(db->txns)->next_file_id;
+    rc = tp_control_write(db, control, err);
+    if (rc != TP_OK)
+        return rc;
+    tp_txns_counters(db->txns)->checkpoints++;
+    return reclaim(db, anchor->start - previous_lsn, err);
+}
+
+tp_status
+tp_db_checkpoint(tp_db *db, tp_control_state state, tp_error *err)
+{
+    tp_turn_take(db->process, &db->checkpoint_turn);
+    tp_stats before = {0}, after = {0};
+    uint64_t began_us = tp_os_now_us();
+    tp_pool_stats(db->pool, &before);
+
+    tp_status rc = tp_process_stopped(db->process, err);
+    if (rc == TP_OK)
+        rc = checkpoint(db, state, err);
+
+    db->checkpoint_at_us = tp_os_now_us();
+    tp_pool_stats(db->pool, &after);
+    if (rc == TP_OK)
+        tp_report(tp_process_reporter(db->process), TP_LEVEL_INFO,
+                  "checkpoint at LSN %" PRIu64 ": %" PRIu64 " pages written in %" PRIu64 " ms",
+                  db->control.anchor.start, after.page_writes - before.page_writes,
+                  (db->checkpoint_at_us - began_us) / 1000);
+    tp_turn_give(db->process, &db->checkpoint_turn);
+    return rc;
+}
+
+static void
+checkpoint_if_due(void *argument)
+{
+    tp_db *db = argument;
+    bool overdue = tp_os_now_us() - db->checkpoint_at_us >= db->settings.checkpoint_ms * 1000ULL &&
+                   tp_txns_logged_since_checkpoint(db->txns);
+    if (!overdue && !tp_txns_checkpoint_wanted(db->txns))
+        return;
+
+    tp_error cause;
+    if (tp_db_checkpoint(db, TP_CONTROL_OPEN, &cause) != TP_OK)
+        tp_report(tp_process_reporter(db->process), TP_LEVEL_WARNING, "could not checkpoint: %s",
+                  cause.message);
+}
+
+tp_status
+tp_db_start_checkpoints(tp_db *db, tp_error *err)
+{
+    db->checkpoint_at_us = tp_os_now_us();
+    uint64_t period_us = tp_min(CHECKPOINTER_PERIOD_US, db->settings.checkpoint_ms * 1000ULL);
+    return tp_chore_start(&db->checkpointer, db->process, checkpoint_if_due, db, period_us, err);
+}

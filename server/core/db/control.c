@@ -1,0 +1,113 @@
+/*
+ * control.c - the control file.
+ *
+ * It holds two copies, 4,096 bytes apart, each within one sector.  Either is a right place to start
+ * from until both are durable, so the newest that is whole is taken.
+ *
+ *    0  32  stamp, whose number is the size of a log segment
+ *   32   8  sequence number       64  8  the log was durable up to here
+ *   40   8  state                 72  8  next transaction id
+ *   48   8  oldest LSN needed     80  8  next file number
+ *   56   8  LSN to redo from      88  4  CRC32C of the bytes before
+ */
+#include "db/db.h"
+
+#define CONTROL_MAGIC "tp-ctrl\n"
+
+enum {
+    COPY_BYTES = TP_CONTROL_BYTES / 2,
+    CRC_AT = 88
+};
+
+void
+tp_control_encode(const tp_db *db, const tp_control *control, uint8_t bytes[TP_CONTROL_BYTES])
+{
+    const tp_log_anchor *anchor = &control->anchor;
+    const uint64_t numbers[] = {control->sequence,    control->state,  anchor->needed,
+                                anchor->start,        anchor->durable, control->next_txn_id,
+                                control->next_file_id};
+    memset(bytes, 0, COPY_BYTES);
+    tp_stamp_write(bytes, &(tp_stamp){CONTROL_MAGIC, anchor->segment_bytes, db->dir.id});
+    for (size_t i = 0; i < TP_COUNT_OF(numbers); i++)
+        tp_store64(bytes + TP_STAMP_BYTES + 8 * i, numbers[i]);
+    tp_store32(bytes + CRC_AT, tp_crc32c(0, bytes, CRC_AT));
+    memcpy(bytes + COPY_BYTES, bytes, COPY_BYTES);
+}
+
+static tp_status
+decode_copy(const tp_file *file, const uint8_t *bytes, tp_control *control, uint64_t *id_out,
+            tp_error *err)
+{
+    tp_stamp stamp = {.magic = CONTROL_MAGIC};
+    tp_status rc = tp_stamp_read(file, bytes, &stamp, err);
+    if (rc != TP_OK)
+        return rc;
+
+    tp_reader reader = tp_reader_of(tp_bytes_between(bytes + TP_STAMP_BYTES, bytes + CRC_AT));
+    tp_log_anchor *anchor = &control->anchor;
+    control->sequence = tp_read64(&reader);
+    uint64_t state = tp_read64(&reader);
+    anchor->needed = tp_read64(&reader);
+    anchor->start = tp_read64(&reader);
+    anchor->durable = tp_read64(&reader);
+    control->next_txn_id = tp_read64(&reader);
+    control->next_file_id = (uint32_t)tp_read64(&reader);
+    if (tp_load32(bytes + CRC_AT) != tp_crc32c(0, bytes, CRC_AT) ||
+        state > TP_CONTROL_UNPROTECTED || stamp.number < TP_LOG_SEGMENT_BYTES_MIN ||
+        stamp.number > TP_LOG_SEGMENT_BYTES_MAX)
+        return tp_fail(err, TP_CORRUPT,
+                       "\"%s/%s\" is damaged: it fails its checksum" TP_ADVICE_RESTORE,
+                       file->dir->path, file->name);
+
+    control->state = (tp_control_state)state;
+    anchor->segment_bytes = stamp.number;
+    anchor->closed = state == TP_CONTROL_CLOSED;
+    *id_out = stamp.id;
+    return TP_OK;
+}
+
+tp_status
+tp_control_read(tp_db *db, tp_error *err)
+{
+    tp_file *file = &db->control_file;
+    uint8_t bytes[TP_CONTROL_BYTES];
+    tp_status rc = tp_file_open(file, &db->dir, TP_CONTROL_NAME, err);
+    if (rc == TP_OK)
+        rc = tp_file_settle(file, err);
+    if (rc == TP_OK)
+        rc = tp_file_read(file, bytes, sizeof bytes, 0, err);
+    if (rc != TP_OK)
+        return rc;
+
+    /* A newer release may have got as far as one copy. */
+    tp_control second;
+    uint64_t second_id;
+    bool second_newer = tp_stamp_newer(bytes + COPY_BYTES);
+    rc = decode_copy(file, bytes + (second_newer ? COPY_BYTES : 0), &db->control, &db->dir.id, err);
+    if (!tp_stamp_newer(bytes) &&
+        decode_copy(file, bytes + COPY_BYTES, &second, &second_id, NULL) == TP_OK &&
+        (rc != TP_OK || second.sequence > db->control.sequence)) {
+        db->control = second;
+        db->dir.id = second_id;
+        return TP_OK;
+    }
+    return rc;
+}
+
+tp_status
+tp_control_write(tp_db *db, tp_control control, tp_error *err)
+{
+    uint8_t bytes[TP_CONTROL_BYTES];
+    control.sequence = ++db->control.sequence;
+    control.anchor.closed = control.state == TP_CONTROL_CLOSED;
+    tp_control_encode(db, &control, bytes);
+
+    tp_status rc = tp_process_stopped(db->process, err);
+    if (rc == TP_OK)
+        rc = tp_file_write(&db->control_file, bytes, sizeof bytes, 0, err);
+    if (rc == TP_OK)
+        rc = tp_file_sync(&db->control_file, err);
+    if (rc == TP_OK)
+        db->control = control;
+    return rc;
+}

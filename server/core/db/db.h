@@ -1,0 +1,75 @@
+/*
+ * db.h - a database: the managers, put together in one directory.
+ */
+#ifndef TP_DB_H
+#define TP_DB_H
+
+#include "record/record.h"
+
+#define TP_CONTROL_NAME "control"
+#define TP_CONTROL_BYTES 8192
+
+typedef enum tp_control_state {
+    TP_CONTROL_CLOSED,
+    TP_CONTROL_OPEN,
+    TP_CONTROL_UNPROTECTED, /* Pages have been written without a log since the last checkpoint. */
+} tp_control_state;
+
+/* Where recovery starts: what the last checkpoint left. */
+typedef struct tp_control {
+    uint64_t sequence;
+    tp_control_state state;
+    tp_log_anchor anchor;
+    uint64_t next_txn_id;
+    uint32_t next_file_id;
+} tp_control;
+
+struct tp_db {
+    tp_options settings;
+    tp_log_type types[TP_ENTRY_TYPES];
+    tp_process *process;
+    tp_dir dir;
+    tp_log *log;
+    tp_pool *pool;
+    tp_locks *locks;
+    tp_txns *txns;
+    tp_records *records;
+
+    tp_file control_file;
+    tp_control control;
+    tp_turn checkpoint_turn; /* Also to begin a backup. */
+    tp_chore checkpointer;
+    uint64_t checkpoint_at_us;
+    tp_link backups;
+
+    tp_chore token_sweeper;
+};
+
+/* tp_open() without its floor on the cache, which may be as small as TP_POOL_BYTES_MIN. */
+tp_status tp_db_open(const char *dir, const tp_options *options, tp_db **db_out, tp_error *err);
+
+tp_status tp_cache_check_size(size_t cache_bytes, tp_error *err);
+
+/* ---- The rest are called inside the monitor, and may wait ---- */
+
+/* control.c */
+void tp_control_encode(const tp_db *db, const tp_control *control, uint8_t bytes[TP_CONTROL_BYTES]);
+tp_status tp_control_read(tp_db *db, tp_error *err); /* Also sets the directory's id. */
+tp_status tp_control_write(tp_db *db, tp_control control, tp_error *err);
+
+/* checkpoint.c */
+tp_status tp_db_checkpoint(tp_db *db, tp_control_state state, tp_error *err);
+tp_status tp_db_start_checkpoints(tp_db *db, tp_error *err);
+
+/* backup.c: the oldest LSN that a backup needs, or TP_NEVER.  Never waits. */
+tp_lsn tp_db_backup_lsn(const tp_db *db);
+void tp_db_end_backups(tp_db *db);
+
+/* token.c */
+tp_status tp_db_start_token_sweeps(tp_db *db, tp_error *err);
+
+/* Called outside the monitor, in place of tp_txn_begin(), for a transaction with a token. */
+tp_status tp_db_begin_with_token(tp_db *db, const tp_txn_options *options, tp_txn **txn_out,
+                                 tp_error *err);
+
+#endif

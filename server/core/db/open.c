@@ -1,0 +1,354 @@
+/*
+ * open.c - making, opening, recovering and closing a database.
+ */
+#include "db/db.h"
+#include "os/os.h"
+
+/* The control file's name until all else is made: its presence marks an unfinished attempt. */
+#define NEW_CONTROL_NAME "control.new"
+
+tp_options
+tp_options_default(void)
+{
+    return (tp_options){
+        .cache_bytes = (size_t)256 << 20,
+        .sync = TP_SYNC_FULL,
+        .create = true,
+        .lock_timeout_ms = 4000,
+        .lock_escalation = 4096,
+        .checkpoint_bytes = (uint64_t)128 << 20,
+        .checkpoint_ms = 60000,
+        .log_segment_bytes = (uint32_t)4 << 20,
+        .token_memory_ms = (uint64_t)24 * 60 * 60 * 1000,
+        .group_waiting_percent = 50,
+        .group_bytes = (uint32_t)64 << 10,
+        .group_delay_us = 1000,
+    };
+}
+
+static tp_status
+check_options(const tp_options *options, tp_error *err)
+{
+    if ((unsigned)options->sync > TP_SYNC_OFF)
+        return tp_fail(err, TP_INVALID, "the sync mode must be full, write or off");
+    if (options->lock_escalation == 0 || options->checkpoint_bytes == 0 ||
+        options->checkpoint_bytes > INT64_MAX || options->checkpoint_ms == 0 ||
+        options->token_memory_ms == 0)
+        return tp_fail(err, TP_INVALID,
+                       "lock escalation, the checkpoint's size and interval, and the token memory "
+                       "must be above zero");
+    if (options->log_segment_bytes < TP_LOG_SEGMENT_BYTES_MIN ||
+        options->log_segment_bytes > TP_LOG_SEGMENT_BYTES_MAX)
+        return tp_fail(
+            err, TP_LIMIT, "a log segment has from %" PRIu32 " to %" PRIu32 " bytes, not %" PRIu32,
+            TP_LOG_SEGMENT_BYTES_MIN, TP_LOG_SEGMENT_BYTES_MAX, options->log_segment_bytes);
+
+    for (size_t i = 0; i < options->record_type_count; i++) {
+        const tp_record_type *type = &options->record_types[i];
+        tp_status rc = tp_name_check("record type", type->name, err);
+        if (rc != TP_OK)
+            return rc;
+        if (type->redo == NULL || type->undo == NULL)
+            return tp_fail(err, TP_INVALID, "the record type \"%s\" needs both redo and undo",
+                           type->name);
+        for (size_t j = 0; j < i; j++) {
+            if (strcmp(options->record_types[j].name, type->name) == 0)
+                return tp_fail(err, TP_INVALID, "the record type \"%s\" is given twice",
+                               type->name);
+        }
+    }
+    return TP_OK;
+}
+
+/* ---- The managers ---- */
+
+/* Changes no file. */
+static tp_status
+open_managers(tp_db *db, tp_error *err)
+{
+    tp_status rc = tp_log_open(&db->dir, &db->control.anchor, &db->log, err);
+    if (rc == TP_OK)
+        rc = tp_pool_open(
+            &db->dir, &(tp_pool_options){db->settings.cache_bytes, db->log, tp_records_page_sound},
+            &db->pool, err);
+    if (rc == TP_OK)
+        rc = tp_locks_open(db->process, &db->locks, err);
+    if (rc != TP_OK)
+        return rc;
+
+    tp_txns_options options = {
+        .dir = &db->dir,
+        .log = db->log,
+        .pool = db->pool,
+        .locks = db->locks,
+        .types = db->types,
+        .settings = &db->settings,
+        .next_txn_id = db->control.next_txn_id,
+        .next_file_id = db->control.next_file_id,
+        .notify = tp_records_notify,
+        .checkpointer = &db->checkpointer,
+    };
+    return tp_txns_open(&options, &db->txns, err);
+}
+
+/* Writes nothing. */
+static void
+close_managers(tp_db *db)
+{
+    tp_chore_end(&db->token_sweeper);
+    tp_chore_end(&db->checkpointer);
+    if (db->txns != NULL)
+        tp_txns_close(db->txns);
+    if (db->records != NULL)
+        tp_records_close(db->records);
+    if (db->locks != NULL)
+        tp_locks_close(db->locks);
+    if (db->pool != NULL)
+        tp_pool_close(db->pool);
+    if (db->log != NULL)
+        tp_log_close(db->log);
+    tp_file_close(&db->control_file);
+    db->txns = NULL;
+    db->records = NULL;
+    db->locks = NULL;
+    db->pool = NULL;
+    db->log = NULL;
+}
+
+/* Called inside the monitor, which it leaves. */
+static void
+free_db(tp_db *db)
+{
+    close_managers(db);
+    tp_dir_close(&db->dir);
+    tp_process_join(db->process);
+    tp_process_leave(db->process);
+    tp_process_close(db->process);
+    tp_os_free(db);
+}
+
+/* ---- Making ---- */
+
+/* Remove, or with remove false just count, the files PREFIX.N. */
+static tp_status
+clear_numbered(tp_db *db, const char *prefix, bool remove, size_t *count, tp_error *err)
+{
+    tp_vector list = {0};
+    tp_status rc = tp_dir_list(&db->dir, prefix, &list, err);
+    const uint64_t *numbers = (const void *)list.data;
+    *count += list.size / sizeof *numbers;
+    for (size_t i = 0; rc == TP_OK && remove && i < list.size / sizeof *numbers; i++) {
+        char name[TP_FILE_NAME_BYTES];
+        tp_file_name(name, prefix, numbers[i]);
+        rc = tp_dir_remove(&db->dir, name, err);
+    }
+    tp_vector_free(&list);
+    return rc;
+}
+
+static tp_status
+clear_unfinished(tp_db *db, tp_error *err)
+{
+    bool unfinished = false;
+    size_t count = 0;
+    tp_status rc = tp_dir_has(&db->dir, NEW_CONTROL_NAME, &unfinished, err);
+    bool remove = unfinished && db->settings.create;
+    if (rc == TP_OK)
+        rc = clear_numbered(db, TP_LOG_PREFIX, remove, &count, err);
+    if (rc == TP_OK)
+        rc = clear_numbered(db, TP_DATA_PREFIX, remove, &count, err);
+    if (rc == TP_OK && count > 0 && !unfinished)
+        return tp_fail(err, TP_CORRUPT, "\"%s/%s\" is missing" TP_ADVICE_RESTORE, db->dir.path,
+                       TP_CONTROL_NAME);
+    if (rc == TP_OK && !db->settings.create)
+        return tp_fail(err, TP_NOTFOUND, "there is no database in \"%s\"", db->dir.path);
+    return rc;
+}
+
+static tp_status
+create_files(tp_db *db, tp_error *err)
+{
+    int failure = tp_os_random(&db->dir.id, sizeof db->dir.id);
+    if (failure != 0)
+        return tp_fail_errno(err, failure, "could not draw a random number");
+    db->control = (tp_control){.next_txn_id = 1, .next_file_id = TP_CATALOG_FILE_ID};
+
+    tp_status rc = tp_file_create(&db->control_file, &db->dir, NEW_CONTROL_NAME, err);
+    if (rc == TP_OK)
+        rc = tp_dir_sync(&db->dir, err);
+    if (rc == TP_OK)
+        rc = tp_log_create(&db->dir, db->settings.log_segment_bytes, &db->control.anchor, err);
+    if (rc == TP_OK)
+        rc = open_managers(db, err);
+    if (rc == TP_OK)
+        rc = tp_records_create(db->txns, err);
+    if (rc == TP_OK) {
+        db->control.next_file_id = tp_txns_context(db->txns)->next_file_id;
+        rc = tp_control_write(db, db->control, err);
+    }
+    close_managers(db);
+    if (rc == TP_OK)
+        rc = tp_dir_rename(&db->dir, NEW_CONTROL_NAME, TP_CONTROL_NAME, err);
+    return rc;
+}
+
+static tp_status
+find_or_create(tp_db *db, tp_error *err)
+{
+    bool exists = false;
+    tp_status rc = tp_dir_has(&db->dir, TP_CONTROL_NAME, &exists, err);
+    if (rc == TP_OK && !exists && (rc = clear_unfinished(db, err)) == TP_OK)
+        rc = create_files(db, err);
+    return rc == TP_OK ? tp_control_read(db, err) : rc;
+}
+
+/* ---- Recovering ---- */
+
+/* Whatever can refuse the database comes here, before anything is written. */
+static tp_status
+examine(tp_db *db, tp_error *err)
+{
+    if (db->control.state == TP_CONTROL_UNPROTECTED)
+        return tp_fail(err, TP_CORRUPT,
+                       "\"%s/%s\" shows that the database was being changed without a log, and was "
+                       "not closed; restore it from a backup, or load it again",
+                       db->dir.path, TP_CONTROL_NAME);
+    tp_status rc = open_managers(db, err);
+    if (rc == TP_OK && !db->control.anchor.closed)
+        rc = tp_pool_find_repairs(db->pool, db->control.anchor.start, err);
+    if (rc == TP_OK)
+        rc = tp_txns_analyse(db->txns, db->control.anchor.start, TP_CATALOG_FILE_ID, err);
+    return rc;
+}
+
+static tp_status
+recover(tp_db *db, tp_error *err)
+{
+    uint64_t began_us = tp_os_now_us();
+    bool crashed = !db->control.anchor.closed;
+    tp_status rc = examine(db, err);
+    if (rc != TP_OK)
+        return rc;
+
+    tp_control control = db->control;
+    control.state = TP_CONTROL_OPEN;
+    rc = tp_control_write(db, control, err);
+    if (rc == TP_OK)
+        rc = tp_log_start(db->log, err);
+    if (rc == TP_OK)
+        rc = tp_pool_start(db->pool, err);
+    if (rc == TP_OK)
+        rc = tp_txns_recover(db->txns, control.anchor.start, err);
+    if (rc == TP_OK)
+        rc = tp_records_open(db->txns, &db->records, err);
+    if (rc != TP_OK)
+        return rc;
+
+    const tp_stats *counts = tp_txns_counters(db->txns);
+    if (crashed)
+        tp_report(tp_process_reporter(db->process), TP_LEVEL_INFO,
+                  "recovery replayed %" PRIu64 " records and rolled back %" PRIu64
+                  " transactions in %" PRIu64 " ms; %" PRIu64 " are prepared",
+                  counts->recovered_records, counts->recovered_aborts,
+                  (tp_os_now_us() - began_us) / 1000, counts->prepared);
+    if (crashed || tp_txns_checkpoint_wanted(db->txns))
+        rc = tp_db_checkpoint(db, TP_CONTROL_OPEN, err);
+    return rc;
+}
+
+/* ---- Without protection ---- */
+
+static tp_status
+warn_of_writes(void *context, tp_error *err)
+{
+    tp_db *db = context;
+    tp_control control = db->control;
+    control.state = TP_CONTROL_UNPROTECTED;
+    return db->control.state == control.state ? TP_OK : tp_control_write(db, control, err);
+}
+
+static tp_status
+unprotect(tp_db *db, tp_error *err)
+{
+    if (tp_txns_counters(db->txns)->prepared > 0)
+        return tp_fail(err, TP_INVALID,
+                       "cannot open \"%s\" unprotected: it has prepared transactions to resolve",
+                       db->dir.path);
+    tp_pool_unprotect(db->pool, warn_of_writes, db);
+    tp_txns_unprotect(db->txns);
+    return TP_OK;
+}
+
+/* ---- The calls ---- */
+
+static tp_status
+start(tp_db *db, const char *path, tp_error *err)
+{
+    tp_status rc = tp_dir_open(&db->dir, db->process, path, db->settings.create, err);
+    if (rc == TP_OK)
+        rc = find_or_create(db, err);
+    if (rc == TP_OK)
+        rc = recover(db, err);
+    if (rc != TP_OK)
+        return rc;
+    if (db->settings.unprotected)
+        return unprotect(db, err);
+    rc = tp_db_start_checkpoints(db, err);
+    return rc == TP_OK ? tp_db_start_token_sweeps(db, err) : rc;
+}
+
+tp_status
+tp_db_open(const char *dir, const tp_options *options, tp_db **db_out, tp_error *err)
+{
+    tp_options settings = options != NULL ? *options : tp_options_default();
+    tp_status rc = check_options(&settings, err);
+    if (rc != TP_OK)
+        return rc;
+    tp_db *db = tp_os_alloc_zeroed(sizeof *db);
+    if (db == NULL)
+        return tp_fail_memory(err);
+    rc = tp_process_open(settings.host, &db->process, err);
+    if (rc != TP_OK) {
+        tp_os_free(db);
+        return rc;
+    }
+
+    db->settings = settings;
+    *tp_process_reporter(db->process) = (tp_reporter){settings.report, settings.report_context};
+    tp_txns_define_types(db->types);
+    tp_records_define_types(db->types);
+    tp_turn_init(&db->checkpoint_turn);
+    tp_list_init(&db->backups);
+
+    tp_process_enter(db->process);
+    rc = start(db, dir, err);
+    if (rc != TP_OK) {
+        free_db(db);
+        return rc;
+    }
+    tp_process_leave(db->process);
+    *db_out = db;
+    return TP_OK;
+}
+
+tp_status
+tp_open(const char *dir, const tp_options *options, tp_db **db_out, tp_error *err)
+{
+    tp_status rc = options == NULL ? TP_OK : tp_cache_check_size(options->cache_bytes, err);
+    return rc == TP_OK ? tp_db_open(dir, options, db_out, err) : rc;
+}
+
+tp_status
+tp_close(tp_db *db, tp_error *err)
+{
+    tp_process_enter(db->process);
+    tp_chore_end(&db->token_sweeper);
+    tp_chore_end(&db->checkpointer);
+    tp_db_end_backups(db);
+    tp_txns_abort_all(db->txns);
+    tp_status rc = tp_db_checkpoint(db, TP_CONTROL_CLOSED, err);
+    if (rc == TP_OK)
+        rc = tp_log_shed(db->log, err);
+    free_db(db);
+    return rc;
+}

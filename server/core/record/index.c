@@ -1,0 +1,212 @@
+/*
+ * index.c - keeping, building and checking secondary indexes.
+ *
+ * An index is a B-tree of empty values.  Its key for a record is the field, as a component, and
+ * then the record's own key.  A record without the field has no entry.
+ */
+#include "record/table.h"
+
+typedef struct entry {
+    tp_bytes key; /* Empty if the record has none. */
+    tp_bytes field;
+    size_t component_size;
+    uint8_t room[TP_BTREE_KEY_BYTES_MAX];
+} entry;
+
+tp_status
+tp_index_find(const tp_table *table, const char *name, size_t *place_out, tp_error *err)
+{
+    for (size_t place = 0; place < table->index_count; place++) {
+        if (strcmp(table->index_info[place].name, name) == 0) {
+            *place_out = place;
+            return TP_OK;
+        }
+    }
+    return tp_fail(err, TP_NOTFOUND, "table \"%s\" has no index \"%s\"", table->name, name);
+}
+
+static tp_type
+type_of(const tp_table *table, size_t place)
+{
+    return table->schema.fields[table->indexes[place].field].type;
+}
+
+static tp_status
+make_entry(const tp_call *call, size_t place, tp_bytes key, const tp_bytes *record, entry *made,
+           tp_error *err)
+{
+    const tp_table *table = call->table;
+    made->key = (tp_bytes){0};
+    if (record == NULL ||
+        !tp_field_find(&table->schema, *record, table->indexes[place].field, &made->field))
+        return TP_OK;
+    if (made->field.size > TP_KEY_BYTES_MAX)
+        return tp_fail(
+            err, TP_LIMIT,
+            "field \"%s\" of table \"%s\" has %zu bytes; the limit for an indexed field is %d",
+            table->index_info[place].field, table->name, made->field.size, TP_KEY_BYTES_MAX);
+    if (key.size > TP_KEY_BYTES_MAX)
+        return tp_store_fail(call, table->space, "a key is too long", err);
+
+    uint8_t *end = tp_emit_component(made->room, made->field, type_of(table, place));
+    made->component_size = (size_t)(end - made->room);
+    made->key = tp_bytes_between(made->room, tp_bytes_copy(end, key));
+    return TP_OK;
+}
+
+static tp_status
+lock_entry(tp_call *call, size_t place, const entry *item, tp_error *err)
+{
+    if (item->key.size == 0)
+        return TP_OK;
+    bool unique = call->table->index_info[place].unique;
+    return tp_call_lock_key(call, call->table->indexes[place].space,
+                            tp_bytes_of(item->room, unique ? item->component_size : item->key.size),
+                            TP_LOCK_X, err);
+}
+
+/* TP_EXISTS if the index is unique and another record has the entry's field. */
+static tp_status
+check_unique(tp_call *call, size_t place, const entry *item, tp_error *err)
+{
+    const tp_table *table = call->table;
+    if (item->key.size == 0 || !table->index_info[place].unique)
+        return TP_OK;
+
+    uint8_t room[TP_BTREE_KEY_BYTES_MAX];
+    tp_bytes first;
+    tp_status rc = tp_store_find_in_group(call, table->indexes[place].space,
+                                          tp_bytes_of(item->room, item->component_size), false,
+                                          room, &first, err);
+    if (rc != TP_OK || first.size == 0 || tp_bytes_equal(first, item->key))
+        return rc;
+
+    char shown[100];
+    if (tp_type_numeric(type_of(table, place)))
+        tp_number_format(tp_scalar_decode(item->field, type_of(table, place)), shown);
+    else
+        tp_escape(item->field, shown, sizeof shown);
+    return tp_fail(
+        err, TP_EXISTS,
+        "index \"%s\" of table \"%s\" is unique, and another record has \"%s\" in field \"%s\"",
+        table->index_info[place].name, table->name, shown, table->index_info[place].field);
+}
+
+static tp_status
+add_entry(tp_call *call, size_t place, const entry *item, tp_error *err)
+{
+    if (item->key.size == 0)
+        return TP_OK;
+    return tp_btree_put(call->txn, call->table->indexes[place].space, item->key, (tp_bytes){0},
+                        err);
+}
+
+static tp_status
+fail_entry(const tp_call *call, size_t place, tp_error *err)
+{
+    return tp_store_fail(call, call->table->indexes[place].space,
+                         "the index does not match the records, and can be dropped and made again",
+                         err);
+}
+
+static tp_status
+prepare_move(tp_call *call, size_t place, const entry *from, const entry *to, tp_error *err)
+{
+    tp_status rc = lock_entry(call, place, from, err);
+    if (rc == TP_OK)
+        rc = lock_entry(call, place, to, err);
+    return rc == TP_OK ? check_unique(call, place, to, err) : rc;
+}
+
+static tp_status
+make_move(tp_call *call, size_t place, const entry *from, const entry *to, tp_error *err)
+{
+    bool found = true;
+    tp_status rc =
+        from->key.size == 0
+            ? TP_OK
+            : tp_btree_delete(call->txn, call->table->indexes[place].space, from->key, &found, err);
+    if (rc == TP_OK && !found)
+        return fail_entry(call, place, err);
+    return rc == TP_OK ? add_entry(call, place, to, err) : rc;
+}
+
+tp_status
+tp_indexes_update(tp_call *call, tp_bytes key, const tp_bytes *before, const tp_bytes *after,
+                  tp_error *err)
+{
+    /* Check them all before changing any, so that even without a log a refusal leaves no trace. */
+    tp_status rc = TP_OK;
+    for (int pass = 0; pass < 2; pass++) {
+        for (size_t place = 0; rc == TP_OK && place < call->table->index_count; place++) {
+            entry from, to;
+            rc = make_entry(call, place, key, before, &from, err);
+            if (rc == TP_OK)
+                rc = make_entry(call, place, key, after, &to, err);
+            if (rc == TP_OK && !tp_bytes_equal(from.key, to.key))
+                rc = (pass == 0 ? prepare_move : make_move)(call, place, &from, &to, err);
+        }
+    }
+    return rc;
+}
+
+/* ---- Whole indexes ---- */
+
+typedef struct sweep {
+    size_t place;
+    uint64_t entries;
+    tp_vector nothing; /* Receives the entries' empty values. */
+} sweep;
+
+static tp_status
+index_record(tp_call *call, void *context, tp_bytes key, tp_bytes record, tp_error *err)
+{
+    const sweep *state = context;
+    entry item;
+    tp_status rc = make_entry(call, state->place, key, &record, &item, err);
+    if (rc == TP_OK)
+        rc = check_unique(call, state->place, &item, err);
+    return rc == TP_OK ? add_entry(call, state->place, &item, err) : rc;
+}
+
+tp_status
+tp_index_build(tp_call *call, size_t place, tp_error *err)
+{
+    return tp_call_each_record(call, index_record, &(sweep){.place = place}, err);
+}
+
+static tp_status
+check_record(tp_call *call, void *context, tp_bytes key, tp_bytes record, tp_error *err)
+{
+    sweep *state = context;
+    entry item;
+    tp_status rc = make_entry(call, state->place, key, &record, &item, err);
+    if (rc != TP_OK || item.key.size == 0)
+        return rc;
+
+    bool found;
+    state->entries++;
+    state->nothing.size = 0;
+    rc = tp_btree_get(call->txn, call->table->indexes[state->place].space, item.key,
+                      &state->nothing, &found, err);
+    if (rc == TP_OK)
+        rc = found ? check_unique(call, state->place, &item, err) : TP_EXISTS;
+    return rc == TP_EXISTS ? fail_entry(call, state->place, err) : rc;
+}
+
+tp_status
+tp_index_verify(tp_call *call, size_t place, tp_verify_totals *totals, tp_error *err)
+{
+    tp_verify_totals own = {0};
+    sweep state = {.place = place};
+    tp_status rc = tp_btree_verify(call->txn, call->table->indexes[place].space, &own, err);
+    if (rc == TP_OK)
+        rc = tp_call_each_record(call, check_record, &state, err);
+    tp_vector_free(&state.nothing);
+    if (rc == TP_OK && own.records != state.entries)
+        return fail_entry(call, place, err);
+    totals->pages += own.pages;
+    totals->free_pages += own.free_pages;
+    totals->index_entries += own.records;
+    return rc;
+}

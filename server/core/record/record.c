@@ -1,0 +1,505 @@
+/*
+ * record.c - reading and writing single records.
+ */
+#include <math.h>
+
+#include "record/table.h"
+
+typedef struct record_key {
+    tp_bytes stored; /* With duplicates: the key's component, until a record has been chosen. */
+    uint8_t room[TP_BTREE_KEY_BYTES_MAX + TP_ORDERED_BYTES_MAX];
+} record_key;
+
+static tp_status
+fail_key(const tp_call *call, tp_status code, const char *verb, tp_value key, tp_error *err)
+{
+    char shown[100];
+    if (tp_type_numeric(key.type))
+        tp_number_format(key, shown);
+    else
+        tp_escape(key.as.bytes, shown, sizeof shown);
+    return tp_fail(err, code, "table \"%s\" has %s with key \"%s\"", call->table->name, verb,
+                   shown);
+}
+
+static tp_status
+lock_key(tp_call *call, tp_value value, tp_lock_mode mode, record_key *key, tp_error *err)
+{
+    const tp_table *table = call->table;
+    tp_scalar scalar;
+    tp_status rc =
+        tp_key_scalar(value, table->schema.key, &(tp_role){table->name, "key", NULL}, &scalar, err);
+    if (rc != TP_OK)
+        return rc;
+    key->stored = tp_bytes_between(
+        key->room, table->schema.duplicates
+                       ? tp_emit_component(key->room, scalar.bytes, table->schema.key)
+                       : tp_emit_key(key->room, scalar.bytes, table->schema.key));
+    return tp_call_lock_key(call, table->space, key->stored, mode, err);
+}
+
+/* With duplicates, point key at its first record; if it has none, at the place for one. */
+static tp_status
+choose_first(tp_call *call, record_key *key, tp_error *err)
+{
+    if (!call->table->schema.duplicates)
+        return TP_OK;
+    tp_bytes first;
+    tp_status rc = tp_store_find_in_group(call, call->table->space, key->stored, false, key->room,
+                                          &first, err);
+    if (first.size == 0)
+        first = tp_bytes_between(key->room, tp_emit_ordered(key->room + key->stored.size, 1));
+    key->stored = first;
+    return rc;
+}
+
+/* Point the key of a table with duplicates at a place after all of its records. */
+static tp_status
+choose_next(tp_call *call, record_key *key, tp_error *err)
+{
+    size_t group_size = key->stored.size;
+    tp_bytes last;
+    tp_status rc =
+        tp_store_find_in_group(call, call->table->space, key->stored, true, key->room, &last, err);
+    tp_reader serial = tp_reader_of(tp_bytes_after(last, tp_min(group_size, last.size)));
+    uint64_t next = (last.size == 0 ? 0 : (uint64_t)tp_read_ordered(&serial)) + 1;
+
+    /* Going by the transaction's id too, a position is not reused after its record is deleted. */
+    next = tp_max(next, tp_txn_id(call->txn) << 16);
+    key->stored =
+        tp_bytes_between(key->room, tp_emit_ordered(key->room + group_size, (int64_t)next));
+    return rc;
+}
+
+static tp_status
+check_size(const tp_table *table, tp_bytes record, tp_error *err)
+{
+    const tp_schema *schema = &table->schema;
+    if (schema->method == TP_RECNO && schema->value == TP_BYTES && record.size != schema->reclen)
+        return tp_fail(err, TP_INVALID,
+                       "cannot store %zu bytes in table \"%s\": its records are %" PRIu32
+                       " bytes long",
+                       record.size, table->name, schema->reclen);
+    if (schema->method == TP_RECNO && record.size > schema->reclen)
+        return tp_fail(err, TP_INVALID,
+                       "cannot store %zu bytes in table \"%s\": its records are at most %" PRIu32
+                       " bytes long",
+                       record.size, table->name, schema->reclen);
+    if (schema->value != TP_FIELDS && record.size > TP_VALUE_BYTES_MAX)
+        return tp_fail(err, TP_LIMIT, "a value for table \"%s\" has %zu bytes; the limit is %zu",
+                       table->name, record.size, TP_VALUE_BYTES_MAX);
+    return TP_OK;
+}
+
+/* Encode a whole value or, given the old record, some of its fields. */
+static tp_status
+encode(tp_call *call, const tp_bytes *old, tp_value value, tp_scalar *record_out, tp_error *err)
+{
+    const tp_table *table = call->table;
+    tp_workspace *workspace = call->workspace;
+    tp_status rc;
+    if (table->schema.value == TP_FIELDS) {
+        rc = tp_fields_encode(table->name, &table->schema, old, value, &workspace->scalars,
+                              &workspace->new_record, err);
+        record_out->bytes = tp_vector_bytes(&workspace->new_record);
+    } else {
+        rc = tp_scalar_encode(value, table->schema.value, &(tp_role){table->name, "value", NULL},
+                              record_out, err);
+    }
+    return rc == TP_OK ? check_size(table, record_out->bytes, err) : rc;
+}
+
+/* The record about to be changed.  *old_out is NULL if there is none, or else points to *room. */
+static tp_status
+read_old(tp_call *call, tp_bytes key, tp_bytes *room, const tp_bytes **old_out, tp_error *err)
+{
+    tp_vector *buffer = &call->workspace->old_record;
+    bool found = false;
+    buffer->size = 0;
+    tp_status rc = tp_store_get(call, key, buffer, &found, err);
+    *room = tp_vector_bytes(buffer);
+    *old_out = found ? room : NULL;
+    return rc;
+}
+
+static tp_status
+replace(tp_call *call, tp_bytes key, const tp_bytes *old, tp_bytes record, tp_error *err)
+{
+    tp_status rc = old != NULL ? TP_OK : tp_store_check_key(call, key, err);
+    if (rc == TP_OK)
+        rc = tp_indexes_update(call, key, old, &record, err);
+    return rc == TP_OK ? tp_store_put(call, key, record, err) : rc;
+}
+
+/* Only an index needs to know what was there. */
+static tp_status
+overwrite(tp_call *call, tp_bytes key, tp_bytes record, tp_error *err)
+{
+    tp_bytes room;
+    const tp_bytes *old = NULL;
+    tp_status rc = call->table->index_count == 0 ? TP_OK : read_old(call, key, &room, &old, err);
+    return rc == TP_OK ? replace(call, key, old, record, err) : rc;
+}
+
+static tp_status
+erase(tp_call *call, tp_bytes key, bool *found_out, tp_error *err)
+{
+    tp_bytes room;
+    const tp_bytes *old = NULL;
+    tp_status rc = call->table->index_count == 0 ? TP_OK : read_old(call, key, &room, &old, err);
+    if (rc == TP_OK)
+        rc = tp_indexes_update(call, key, old, NULL, err);
+    return rc == TP_OK ? tp_store_delete(call, key, found_out, err) : rc;
+}
+
+/* ---- Get ---- */
+
+static tp_status
+get(tp_call *call, tp_value wanted, tp_lock_mode mode, tp_value *value_out, bool *found_out,
+    tp_error *err)
+{
+    tp_workspace *workspace = call->workspace;
+    record_key key;
+    tp_status rc = lock_key(call, wanted, mode, &key, err);
+    if (rc == TP_OK)
+        rc = choose_first(call, &key, err);
+    workspace->bytes.size = workspace->fields.size = 0;
+    if (rc == TP_OK)
+        rc = tp_store_get(call, key.stored, &workspace->bytes, found_out, err);
+    if (rc != TP_OK)
+        return rc;
+    if (!*found_out) {
+        if (err != NULL)
+            (void)fail_key(call, TP_NOTFOUND, "no record", wanted, err);
+        return TP_OK;
+    }
+
+    tp_field *fields = (void *)tp_vector_room(&workspace->fields,
+                                              call->table->schema.field_count * sizeof *fields);
+    if (fields == NULL)
+        return tp_fail_memory(err);
+    return tp_store_decode(call, tp_vector_bytes(&workspace->bytes), fields, value_out, err);
+}
+
+tp_status
+tp_get(tp_txn *txn, const char *table, tp_value key, unsigned flags, tp_value *value_out,
+       tp_error *err)
+{
+    tp_call call;
+    tp_value value;
+    bool for_update = flags & TP_FOR_UPDATE, found = false;
+    tp_status rc =
+        tp_call_begin_records(&call, txn, table, for_update ? TP_LOCK_IX : TP_LOCK_IS, err);
+    if (rc == TP_OK)
+        rc = get(&call, key, for_update ? TP_LOCK_X : TP_LOCK_S, &value, &found, err);
+    rc = tp_call_end(&call, rc, err);
+    if (rc == TP_OK && found && value_out != NULL)
+        *value_out = value;
+    return rc == TP_OK && !found ? TP_NOTFOUND : rc;
+}
+
+/* ---- Put, insert and append ---- */
+
+static tp_status
+put(tp_call *call, tp_value given, tp_value value, bool only_new, tp_error *err)
+{
+    bool duplicates = call->table->schema.duplicates, exists = false;
+    record_key key;
+    tp_scalar record;
+    tp_status rc = encode(call, NULL, value, &record, err);
+    if (rc == TP_OK)
+        rc = lock_key(call, given, TP_LOCK_X, &key, err);
+    if (rc != TP_OK)
+        return rc;
+
+    if (only_new && duplicates) {
+        tp_bytes first;
+        rc = tp_store_find_in_group(call, call->table->space, key.stored, false, key.room, &first,
+                                    err);
+        exists = first.size > 0;
+    } else if (only_new) {
+        rc = tp_store_has(call, key.stored, &exists, err);
+    }
+    if (rc == TP_OK && exists)
+        return fail_key(call, TP_EXISTS, "a record already", given, err);
+    if (rc == TP_OK && duplicates)
+        rc = choose_next(call, &key, err);
+    if (rc != TP_OK)
+        return rc;
+    return only_new ? replace(call, key.stored, NULL, record.bytes, err)
+                    : overwrite(call, key.stored, record.bytes, err);
+}
+
+tp_status
+tp_put(tp_txn *txn, const char *table, tp_value key, tp_value value, tp_error *err)
+{
+    tp_call call;
+    tp_status rc = tp_call_begin_records(&call, txn, table, TP_LOCK_IX, err);
+    return tp_call_end(&call, rc == TP_OK ? put(&call, key, value, false, err) : rc, err);
+}
+
+tp_status
+tp_insert(tp_txn *txn, const char *table, tp_value key, tp_value value, tp_error *err)
+{
+    tp_call call;
+    tp_status rc = tp_call_begin_records(&call, txn, table, TP_LOCK_IX, err);
+    return tp_call_end(&call, rc == TP_OK ? put(&call, key, value, true, err) : rc, err);
+}
+
+static tp_status
+append(tp_call *call, tp_value value, int64_t *number_out, tp_error *err)
+{
+    const tp_table *table = call->table;
+    if (table->schema.method != TP_RECNO)
+        return tp_fail(err, TP_INVALID, "cannot append to table \"%s\": it is not a recno table",
+                       table->name);
+    tp_scalar record;
+    tp_status rc = encode(call, NULL, value, &record, err);
+    if (rc != TP_OK)
+        return rc;
+
+    /* Another may take the number while we wait for its lock or its page. */
+    record_key key;
+    uint64_t last = 0;
+    call->use->wrote = true;
+    do {
+        rc = tp_recno_last(call->txn, tp_table_recno(table), &last, err);
+        if (rc == TP_OK)
+            rc = lock_key(call, tp_value_int((int64_t)last + 1), TP_LOCK_X, &key, err);
+        if (rc == TP_OK)
+            rc = tp_recno_append(call->txn, tp_table_recno(table), last + 1, record.bytes, err);
+    } while (rc == TP_AGAIN);
+
+    if (rc == TP_OK)
+        rc = tp_indexes_update(call, key.stored, NULL, &record.bytes, err);
+    if (rc == TP_OK && number_out != NULL)
+        *number_out = (int64_t)last + 1;
+    return rc;
+}
+
+tp_status
+tp_append(tp_txn *txn, const char *table, tp_value value, int64_t *number_out, tp_error *err)
+{
+    tp_call call;
+    tp_status rc = tp_call_begin_records(&call, txn, table, TP_LOCK_IX, err);
+    return tp_call_end(&call, rc == TP_OK ? append(&call, value, number_out, err) : rc, err);
+}
+
+/* ---- Update and increment ---- */
+
+/* Lock a key for writing and read its record, which must exist if the table has fields. */
+static tp_status
+read_to_change(tp_call *call, tp_value given, record_key *key, tp_bytes *room,
+               const tp_bytes **old_out, tp_error *err)
+{
+    tp_status rc = lock_key(call, given, TP_LOCK_X, key, err);
+    if (rc == TP_OK)
+        rc = choose_first(call, key, err);
+    if (rc == TP_OK)
+        rc = read_old(call, key->stored, room, old_out, err);
+    if (rc == TP_OK && *old_out == NULL && call->table->schema.value == TP_FIELDS)
+        return fail_key(call, TP_NOTFOUND, "no record", given, err);
+    return rc;
+}
+
+static tp_status
+change(tp_call *call, tp_bytes key, const tp_bytes *old, tp_value value, tp_error *err)
+{
+    tp_scalar record;
+    tp_status rc = encode(call, old, value, &record, err);
+    return rc == TP_OK ? replace(call, key, old, record.bytes, err) : rc;
+}
+
+static tp_status
+update(tp_call *call, tp_value given, tp_value fields, tp_error *err)
+{
+    if (call->table->schema.value != TP_FIELDS)
+        return tp_fail(err, TP_INVALID, "table \"%s\" has no fields to update", call->table->name);
+    record_key key;
+    tp_bytes room;
+    const tp_bytes *old;
+    tp_status rc = read_to_change(call, given, &key, &room, &old, err);
+    return rc == TP_OK ? change(call, key.stored, old, fields, err) : rc;
+}
+
+tp_status
+tp_update(tp_txn *txn, const char *table, tp_value key, tp_value fields, tp_error *err)
+{
+    tp_call call;
+    tp_status rc = tp_call_begin_records(&call, txn, table, TP_LOCK_IX, err);
+    return tp_call_end(&call, rc == TP_OK ? update(&call, key, fields, err) : rc, err);
+}
+
+/* What an increment applies to: the value, or the field at *place_out. */
+static tp_status
+counter_type(const tp_table *table, const char *field, size_t *place_out, tp_type *type_out,
+             tp_error *err)
+{
+    const tp_schema *schema = &table->schema;
+    *place_out = field == NULL ? 0 : tp_field_place(schema, field, 0);
+    if (field != NULL && *place_out == schema->field_count)
+        return tp_fail(err, TP_INVALID, "table \"%s\" has no field \"%s\"", table->name, field);
+    *type_out = field == NULL ? schema->value : schema->fields[*place_out].type;
+    if (*type_out == TP_FIELDS)
+        return tp_fail(err, TP_INVALID, "table \"%s\" has fields: say which to add to",
+                       table->name);
+    if (!tp_type_numeric(*type_out))
+        return tp_fail(err, TP_INVALID, "cannot add to a %s of table \"%s\": its type is %s",
+                       field == NULL ? "value" : "field", table->name, tp_type_name(*type_out));
+    return TP_OK;
+}
+
+static tp_status
+add(const tp_table *table, tp_value addend, tp_value *sum, tp_error *err)
+{
+    tp_value delta = *sum;
+    bool overflow;
+    if (addend.type == TP_INT) {
+        overflow = __builtin_add_overflow(addend.as.integer, delta.as.integer, &sum->as.integer);
+    } else {
+        sum->as.real += addend.as.real;
+        overflow = isnan(sum->as.real) ||
+                   (isinf(sum->as.real) && !isinf(addend.as.real) && !isinf(delta.as.real));
+    }
+    if (!overflow)
+        return TP_OK;
+
+    char a[TP_NUMBER_TEXT_BYTES], b[TP_NUMBER_TEXT_BYTES];
+    tp_number_format(addend, a);
+    tp_number_format(delta, b);
+    return tp_fail(err, TP_INVALID, "adding %s to %s in table \"%s\" would overflow its type, %s",
+                   b, a, table->name, tp_type_name(addend.type));
+}
+
+static tp_status
+increment(tp_call *call, tp_value given, const char *field, tp_value delta, tp_value *sum_out,
+          tp_error *err)
+{
+    const tp_table *table = call->table;
+    size_t place;
+    tp_type type;
+    tp_scalar step;
+    record_key key;
+    tp_bytes room;
+    const tp_bytes *old;
+    tp_status rc = counter_type(table, field, &place, &type, err);
+    if (rc == TP_OK)
+        rc = tp_scalar_encode(
+            delta, type, &(tp_role){table->name, field ? "field" : "value", field}, &step, err);
+    if (rc == TP_OK)
+        rc = read_to_change(call, given, &key, &room, &old, err);
+    if (rc != TP_OK)
+        return rc;
+
+    tp_field sum = {field, tp_scalar_decode(step.bytes, type)};
+    tp_bytes counter = room;
+    if (old != NULL && (field == NULL || tp_field_find(&table->schema, room, place, &counter)))
+        rc = counter.size == step.bytes.size
+                 ? add(table, tp_scalar_decode(counter, type), &sum.value, err)
+                 : tp_store_fail(call, table->space, "a record is malformed", err);
+    if (rc == TP_OK)
+        rc = change(call, key.stored, old, field == NULL ? sum.value : tp_value_fields(&sum, 1),
+                    err);
+    if (rc == TP_OK && sum_out != NULL)
+        *sum_out = sum.value;
+    return rc;
+}
+
+tp_status
+tp_incr(tp_txn *txn, const char *table, tp_value key, const char *field, tp_value delta,
+        tp_value *sum_out, tp_error *err)
+{
+    tp_call call;
+    tp_status rc = tp_call_begin_records(&call, txn, table, TP_LOCK_IX, err);
+    if (rc == TP_OK)
+        rc = increment(&call, key, field, delta, sum_out, err);
+    return tp_call_end(&call, rc, err);
+}
+
+/* ---- Delete ---- */
+
+static tp_status
+erase_all(tp_call *call, tp_value given, uint64_t *count, tp_error *err)
+{
+    record_key key;
+    tp_status rc = lock_key(call, given, TP_LOCK_X, &key, err);
+    for (bool more = true; rc == TP_OK && more;) {
+        record_key one;
+        bool found = false;
+        one.stored = tp_bytes_between(one.room, tp_bytes_copy(one.room, key.stored));
+        rc = choose_first(call, &one, err);
+        if (rc == TP_OK)
+            rc = erase(call, one.stored, &found, err);
+        *count += found;
+        more = found && call->table->schema.duplicates;
+        if (rc == TP_OK && more)
+            rc = tp_txn_pace(call->txn, err);
+    }
+    return rc;
+}
+
+tp_status
+tp_delete(tp_txn *txn, const char *table, tp_value key, uint64_t *count_out, tp_error *err)
+{
+    tp_call call;
+    uint64_t count = 0;
+    tp_status rc = tp_call_begin_records(&call, txn, table, TP_LOCK_IX, err);
+    if (rc == TP_OK)
+        rc = erase_all(&call, key, &count, err);
+    if (rc == TP_OK && count_out != NULL)
+        *count_out = count;
+    return tp_call_end(&call, rc, err);
+}
+
+/* ---- By position ---- */
+
+static tp_status
+lock_position(tp_call *call, tp_bytes position, tp_bytes *key_out, tp_error *err)
+{
+    const tp_table *table = call->table;
+    tp_status rc = tp_position_key(table, position, false, key_out, err);
+    if (rc != TP_OK)
+        return rc;
+    return tp_call_lock_key(call, table->space, tp_store_lock_key(table, *key_out), TP_LOCK_X, err);
+}
+
+static tp_status
+put_at(tp_call *call, tp_bytes position, tp_value value, tp_error *err)
+{
+    tp_bytes key;
+    tp_scalar record;
+    bool exists = false;
+    tp_status rc = encode(call, NULL, value, &record, err);
+    if (rc == TP_OK)
+        rc = lock_position(call, position, &key, err);
+    if (rc == TP_OK)
+        rc = tp_store_has(call, key, &exists, err);
+    if (rc == TP_OK && !exists)
+        return tp_fail(err, TP_NOTFOUND, "table \"%s\" no longer has a record at that position",
+                       call->table->name);
+    return rc == TP_OK ? overwrite(call, key, record.bytes, err) : rc;
+}
+
+tp_status
+tp_put_at(tp_txn *txn, const char *table, tp_bytes position, tp_value value, tp_error *err)
+{
+    tp_call call;
+    tp_status rc = tp_call_begin_records(&call, txn, table, TP_LOCK_IX, err);
+    return tp_call_end(&call, rc == TP_OK ? put_at(&call, position, value, err) : rc, err);
+}
+
+tp_status
+tp_delete_at(tp_txn *txn, const char *table, tp_bytes position, uint64_t *count_out, tp_error *err)
+{
+    tp_call call;
+    tp_bytes key;
+    bool found = false;
+    tp_status rc = tp_call_begin_records(&call, txn, table, TP_LOCK_IX, err);
+    if (rc == TP_OK)
+        rc = lock_position(&call, position, &key, err);
+    if (rc == TP_OK)
+        rc = erase(&call, key, &found, err);
+    if (rc == TP_OK && count_out != NULL)
+        *count_out = found;
+    return tp_call_end(&call, rc, err);
+}

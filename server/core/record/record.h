@@ -1,0 +1,47 @@
+/*
+ * record.h - the record manager: typed tables, their catalog and indexes, and the toolkit.
+ *
+ * Its operations are the public calls of tp.h that take a transaction and a table or a lock.  This
+ * header has what the database needs in order to run it.  Call inside the monitor.
+ */
+#ifndef TP_RECORD_H
+#define TP_RECORD_H
+
+#include "txn/txn.h"
+
+#define TP_CATALOG_FILE_ID 1
+#define TP_TABLE_TOKENS "tp:tokens" /* Built in, like those of tp.h, but with bytes for keys. */
+
+typedef struct tp_records tp_records;
+
+/* Set the types of edit of every access method. */
+void tp_records_define_types(tp_log_type *types);
+
+/* For tp_pool_options and tp_txns_options. */
+bool tp_records_page_sound(const uint8_t *page);
+void tp_records_notify(void *attachment, tp_txn_event event);
+
+/* Make the catalog and the built-in tables of a new database.  May wait. */
+tp_status tp_records_create(tp_txns *txns, tp_error *err);
+
+/* After recovery: read the catalog, and doom the files that it does not name.  May wait. */
+tp_status tp_records_open(tp_txns *txns, tp_records **records_out, tp_error *err);
+
+/* After every transaction has ended. */
+void tp_records_close(tp_records *records);
+
+/* Pages pinned by tp_buf_get(). */
+size_t tp_records_pins(const tp_records *records);
+
+void tp_records_list_locks(tp_records *records, tp_lock_visitor *visit, void *context);
+
+/* The space of the table of tokens. */
+tp_status tp_records_tokens(tp_records *records, tp_space **space_out, tp_error *err);
+
+/* For an entry that carries a caller's own type and data, give those and return true. */
+bool tp_entry_labelled(const tp_entry *entry, tp_bytes *type_out, tp_bytes *data_out);
+
+/* Check a name's length and encoding.  what is "table", "gid" and so on.  Needs no monitor. */
+tp_status tp_name_check(const char *what, const char *name, tp_error *err);
+
+#endif
