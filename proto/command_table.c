@@ -151,8 +151,8 @@ const tp_wire_command tp_wire_commands[TP_WIRE_COMMAND_COUNT] = {
 
     [TP_CMD_GET] = {
         .name = "TP.GET", .group = "record",
-        .usage = "txn table key [FORUPDATE]",
-        .args_min = 3, .args_max = 4, .right = TP_RIGHT_READ,
+        .usage = "txn table key [FORUPDATE] [MUSTEXIST]",
+        .args_min = 3, .args_max = 5, .right = TP_RIGHT_READ,
         .flags = TP_CMD_IN_TXN | TP_CMD_ON_TABLE,
         .summary = "Read the value under a key.",
         .reply = "the value, or null",

@@ -25,14 +25,31 @@ reply_record(tp_call *call, tp_value key, unsigned flags)
 bool
 tp_cmd_get(tp_call *call)
 {
-    static const tp_option known = {"FORUPDATE", TP_OPTION_FLAG};
+    enum { FORUPDATE, MUSTEXIST, OPTION_COUNT };
+    static const tp_option known[OPTION_COUNT] = {
+        [FORUPDATE] = {"FORUPDATE", TP_OPTION_FLAG},
+        [MUSTEXIST] = {"MUSTEXIST", TP_OPTION_FLAG},
+    };
     if (call->argc == 3)
         return reply_record(call, key_of(call), 0);
 
-    const tp_resp_arg *for_update;
-    return tp_arg_options(call, 3, &known, 1, &for_update) &&
-           tp_call_require(call, TP_RIGHT_WRITE, "FORUPDATE") &&
-           reply_record(call, key_of(call), TP_FOR_UPDATE);
+    const tp_resp_arg *found[OPTION_COUNT];
+    if (!tp_arg_options(call, 3, known, OPTION_COUNT, found) ||
+        (found[FORUPDATE] != NULL && !tp_call_require(call, TP_RIGHT_WRITE, "FORUPDATE")))
+        return false;
+    unsigned flags = found[FORUPDATE] != NULL ? TP_FOR_UPDATE : 0;
+    if (found[MUSTEXIST] == NULL)
+        return reply_record(call, key_of(call), flags);
+
+    tp_value value;
+    tp_status status = tp_get(call->txn, call->table, key_of(call), flags, &value, call->err);
+    if (status == TP_NOTFOUND) {
+        return tp_call_fail(call, TP_WIRE_NOTFOUND, "table %s has no key %s",
+                            tp_quote(call->argv[1]).text, tp_quote(call->argv[2]).text);
+    }
+    if (status == TP_OK)
+        tp_reply_value(call->sink, &value);
+    return status == TP_OK;
 }
 
 bool
