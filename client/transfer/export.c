@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #define OUTPUT_BYTES 65536
-#define LOCK_WAIT_MS "4294967295"
+#define LOCK_WAIT_MS "2147483647" /* The longest there is: 24 days. */
 
 #define LMDB_KEY_BYTES_MAX 511 /* Also of a value, where a key may have several. */
 #define LMDB_DEFAULT_MAP_BYTES (1 << 20)
