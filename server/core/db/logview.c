@@ -74,8 +74,17 @@ read_first(tp_db *db, tp_log_reader *reader, const tp_log_query *query, tp_log_r
 {
     if (query->from != 0)
         return tp_log_read(reader, query->from, record, err);
-    return query->reverse ? tp_log_read_previous(reader, tp_log_end(db->log), record, err)
-                          : tp_log_read_next(reader, tp_log_oldest(db->log), record, err);
+    if (query->reverse)
+        return tp_log_read_previous(reader, tp_log_end(db->log), record, err);
+
+    /* The oldest record may be trimmed while it is being read. */
+    tp_lsn oldest;
+    tp_status rc;
+    do {
+        oldest = tp_log_oldest(db->log);
+        rc = tp_log_read_next(reader, oldest, record, err);
+    } while (rc == TP_INVALID && oldest < tp_log_oldest(db->log));
+    return rc;
 }
 
 /* The record to look at after this one, whose LSN is 0 if there is none. */
