@@ -3,7 +3,16 @@
 SIM_MACHINE := $(call objects,$(wildcard tests/sim/machine/*.c) \
 	$(filter-out server/core/os/%,$(CORE_SOURCES)))
 
+$(OUT)/tests/sim: $(call objects,$(wildcard tests/sim/*.c)) $(SIM_MACHINE)
+	$(call LINK,-fno-lto -Xlinker --wrap=tp_family_roll_back)
+
 $(OUT)/tests/lock_model: $(call objects,tests/sim/locks/lock_model.c) $(SIM_MACHINE)
 	$(call LINK,-fno-lto)
 
-test-programs: $(OUT)/tests/lock_model
+test-programs: $(OUT)/tests/sim $(OUT)/tests/lock_model
+
+# make soak [SECONDS=N] [CUTS=N] [SEED=N]: each run starts from new seeds unless it is given one.
+.PHONY: soak
+soak: $(OUT)/tests/sim
+	$< --from $(or $(SEED),$(shell date +%s)000000) $(if $(CUTS),--cuts $(CUTS)) \
+		$(if $(SECONDS),--seconds $(SECONDS),$(if $(CUTS),,--seconds 600))

@@ -1,0 +1,33 @@
+"""The real core under simulated power cuts and faults; see docs/durability.md."""
+
+import pytest
+
+from harness import ROOT, SANITIZER, run, run_driver
+
+PATCHES = sorted((ROOT / "tests/sim/bugs").glob("*.patch"))
+
+
+def simulate(*arguments):
+    report = run_driver("sim", *arguments).stdout
+    return {name: int(count) for name, count in map(str.split, report.splitlines())}
+
+
+def test_power_cuts_lose_nothing_and_reach_every_rare_path():
+    cuts = 1000 if SANITIZER else 5000
+    counts = simulate("--cuts", cuts)
+    assert counts["power_cuts"] >= cuts
+    assert [name for name, count in counts.items() if count == 0] == []
+
+
+def test_a_run_is_a_function_of_its_seed():
+    alone = simulate("--seed", 2)
+    assert simulate("--seed", 2) == alone
+    assert simulate("--seed", 3)["last_dice"] != alone["last_dice"]
+
+    after_another = simulate("--from", 1, "--cuts", simulate("--seed", 1)["power_cuts"] + 1)
+    assert (after_another["seeds"], after_another["last_dice"]) == (2, alone["last_dice"])
+
+
+@pytest.mark.parametrize("patch", PATCHES, ids=lambda patch: patch.stem)
+def test_planted_bug_still_applies(patch):
+    run("patch", "--dry-run", "--force", "--strip=1", "--input", patch, cwd=ROOT)
