@@ -154,7 +154,7 @@ def test_log_level_chooses_the_lines(start_server):
 
 
 def test_log_reports_recovery_checkpoints_deadlocks_and_slow_waits(server):
-    name = "t\n2001-01-01T00:00:00.000Z error"
+    name = "t\n2001-01-01 a forged line"
     first, second = server.connect(), server.connect()
     first("TP.CREATE", "-", name)
     first("TP.CHECKPOINT")

@@ -171,8 +171,9 @@ def test_held_page_writes_do_not_delay_commits(scene):
 
 def test_client_that_vanishes_during_its_commit_leaves_it_whole(scene):
     scene.write_and_hold().close()
-    wait_until(lambda: scene.watcher.stats()["connections"] == 1, "the writer to be dropped")
+    wait_until(lambda: b"connected_clients:1\r" in scene.watcher("INFO"), "its session to end")
     scene.disk.release()
+    wait_until(lambda: scene.watcher.stats()["connections"] == 1, "its socket to be closed")
     assert scene.watcher("TP.GET", "-", "t", "k") == b"1"
     scene.server.kill_and_restart()
     assert scene.server.connect()("TP.GET", "-", "t", "k") == b"1"

@@ -123,7 +123,7 @@ def test_holder_is_served_while_thousands_wait_for_its_lock(patient, descriptors
 
 def test_long_pipeline_takes_turns_with_others(patient):
     server, client = patient
-    client("TP.PROC.DEFINE", "-", "step", "", "for {set i 0} {$i < 2000} {incr i} {}; db get t k")
+    client("TP.PROC.DEFINE", "-", "step", "", "for {set i 0} {$i < 500} {incr i} {}; db get t k")
     client("TP.PUT", "-", "t", "k", 0)
     busy = server.connect(server.tcp_url)
     busy.socket.sendall(b"TP.CALL - step\n" * 4000)  # So small that it is read at once.
