@@ -286,7 +286,7 @@ next_width(const tp_run_store *store, const tp_face_ordering *ordering, bool ran
     bool full = store->bytes + 2 * budget > store->limit_bytes;
     size_t width = range ? WIDTH_MAX : full ? ordering->width / 2 : 2 * ordering->width;
     width = width < WIDTH_MIN ? WIDTH_MIN : width > WIDTH_MAX ? WIDTH_MAX : width;
-    size_t fitting = budget / (ordering->row_bytes + 1);
+    size_t fitting = ordering->row_bytes > 0 ? budget / ordering->row_bytes : width;
     return fitting < WIDTH_MIN ? 0 : fitting < width ? fitting : width;
 }
 
@@ -347,8 +347,11 @@ tp_face_cache_ask(tp_face *face, tp_face_lookup *lookup)
     }
     tp_face_ordering *ordering = lookup->ordering;
     ordering->width = next_width(&face->tables.store, ordering, !lookup->both_ways);
-    if (ordering->width == 0)
+    if (ordering->width == 0) {
+        /* The large rows may have been a few among small ones: try again in a while. */
+        ordering->row_bytes -= ordering->row_bytes / 64 + 1;
         return;
+    }
 
     /* Copied, since keeping one reply may evict the runs that the gap's ends belong to. */
     tp_key_range gap = tp_runs_gap(&ordering->runs, lookup->missed);

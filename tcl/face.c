@@ -25,7 +25,8 @@ on_delete(ClientData data)
     tp_face *face = data;
     tp_face_fault unheard;
     face->command = NULL;
-    tp_face_lose_all(face, TP_WIRE_ABORTED);
+    if (!face->channel.hosted)
+        tp_face_lose_all(face, TP_WIRE_ABORTED);
     if (face->channel.close != NULL)
         face->channel.close(face->channel.context, &unheard);
     tp_face_release(face);

@@ -242,7 +242,10 @@ tp_sandbox_run(tp_sandbox *sandbox, Tcl_Obj *lambda, size_t argc, const tp_resp_
             failure, tp_resp_word("the script's transaction was aborted to break a deadlock; run "
                                   "it again")};
     if (code != TCL_OK)
-        return error_of(sandbox);
+        return code == TCL_ERROR
+                   ? error_of(sandbox)
+                   : result_of(sandbox, TP_WIRE_SCRIPT,
+                               Tcl_ObjPrintf("NONE {the script returned code %d}", code));
     if (failure != TP_WIRE_OK)
         return result_of(sandbox, TP_WIRE_ABORTED,
                          Tcl_ObjPrintf("%s failed this transaction, although the script caught "
