@@ -8,6 +8,7 @@ bench=$(dirname "$0")
 scale=${DEMO_SCALE:-10}
 seconds=${DEMO_SECONDS:-4}
 parts=${DEMO_PARTS:-20000}
+runs=${DEMO_RUNS:-10}
 export TCLLIBPATH="{$build/lib}"
 
 # /tmp is often held in memory, where a flush costs nothing.
@@ -43,6 +44,6 @@ run() {
 run tpcb "$embedded" -scale "$scale" -seconds "$seconds"
 run tpcb "$remote" -scale "$scale" -seconds "$seconds"
 run tpcb "$remote" -scale "$scale" -seconds "$seconds" -clients 16
-run oo1 "$embedded" -parts "$parts"
-run oo1 "$remote" -parts "$parts"
-run oo1 "$remote" -parts "$parts" -mode cached
+run oo1 "$embedded" -parts "$parts" -runs "$runs"
+run oo1 "$remote" -parts "$parts" -runs "$runs"
+run oo1 "$remote" -parts "$parts" -runs "$runs" -mode cached

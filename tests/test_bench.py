@@ -167,7 +167,13 @@ def test_each_growth_job_passes_its_check(scratch):
 
 @pytest.mark.unsanitized
 def test_the_demo_runs_both_workloads_in_both_places_and_cleans_up(scratch):
-    env = {"TMPDIR": str(scratch), "DEMO_SCALE": "1", "DEMO_SECONDS": "0.1", "DEMO_PARTS": "200"}
+    env = {
+        "TMPDIR": str(scratch),
+        "DEMO_SCALE": "1",
+        "DEMO_SECONDS": "0.1",
+        "DEMO_PARTS": "200",
+        "DEMO_RUNS": "2",
+    }
     output = run(ROOT / "bench/demo.sh", BUILD, TCLSH, env=env).stdout
     for workload in ("TPC-B-like", "OO1"):
         assert f"{workload} on file:" in output and f"{workload} on unix:" in output

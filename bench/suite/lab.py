@@ -149,4 +149,4 @@ def directory_bytes(directory: Path, is_counted: Callable[[str], bool]) -> int:
 
 
 def is_table_file(name: str) -> bool:
-    return name.startswith("table")
+    return name.startswith("data.")
