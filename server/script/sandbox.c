@@ -33,7 +33,7 @@ static const char furnishing[] =
     "        ::tcl::encoding::dirs ::tcl::encoding::system} {\n"
     "    if {[namespace which $name] ne {}} {rename $name {}}\n"
     "}\n"
-    "foreach name {::oo ::zlib ::tcl::chan ::tcl::file ::tcl::unsupported ::tcl::zlib} {\n"
+    "foreach name {::oo ::zlib ::tcl::chan ::tcl::file ::tcl::unsupported} {\n"
     "    if {[namespace exists $name]} {namespace delete $name}\n"
     "}\n"
     "foreach name [info commands ::tcl::clock::*] {\n"
@@ -52,7 +52,9 @@ static const char furnishing[] =
     "        return $best\n"
     "    }]\n"
     "}\n"
-    "unset -nocomplain {*}[info globals]\n";
+    "# \"zlib stream\" needs this namespace, and tp_residue_watch() needs a command in it.\n"
+    "namespace eval ::tcl::zlib {proc placeholder {} {}}\n"
+    "unset -nocomplain ::tcl::zlib::cmdcounter {*}[info globals]\n";
 
 tp_sandbox *
 tp_sandbox_open(const tp_face_channel *channel)
