@@ -20,8 +20,9 @@
 #define TP_BLOCK_BYTES 8192
 #define TP_PAGE_LSN_AT TP_PAGE_BYTES        /* 8: the end of the last log record applied. */
 #define TP_PAGE_KIND_AT (TP_PAGE_BYTES + 8) /* 1: the user's; 3 zeros follow. */
-#define TP_PAGE_CRC_AT (TP_PAGE_BYTES + 12) /* 4: covers database, file, page number and content.  \
-                                             */
+#define TP_PAGE_CRC_AT                                                                             \
+    (TP_PAGE_BYTES + 12) /* 4: covers its place and its content.                                   \
+                          */
 
 #define TP_POOL_BYTES_MIN ((size_t)256 << 10)
 

@@ -25,7 +25,7 @@ typedef struct content {
 static size_t
 slots_per_page(size_t reclen)
 {
-    return (TP_PAGE_BYTES - COUNT_BYTES) / (SIZE_BYTES + reclen);
+    return tp_max(1, (TP_PAGE_BYTES - COUNT_BYTES) / (SIZE_BYTES + reclen));
 }
 
 static size_t
@@ -69,7 +69,8 @@ read_edit(tp_bytes args, set_edit *edit)
     edit->slot = tp_read_varint32(&reader);
     edit->before = read_content(&reader, edit->reclen);
     edit->after = read_content(&reader, edit->reclen);
-    return tp_reader_done(&reader) && edit->slot < slots_per_page(edit->reclen);
+    return tp_reader_done(&reader) && edit->reclen <= TP_RECLEN_MAX &&
+           edit->slot < slots_per_page(edit->reclen);
 }
 
 static tp_status
@@ -283,6 +284,8 @@ tp_recno_visit(tp_txn *txn, tp_recno file, uint64_t first, uint64_t last, bool r
         while ((rc = try_locate(&work, file, reverse ? last : first, &page, &slot, err)) ==
                TP_AGAIN)
             continue;
+
+        assert(rc != TP_OK || page != NULL); /* No page up to the last record's is missing. */
 
         /* In reverse, slot wraps round to past the end. */
         while (rc == TP_OK && going && first <= last && slot < slots_per_page(file.reclen)) {
