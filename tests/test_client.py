@@ -316,8 +316,10 @@ def test_expired_certificate_is_named(drive, mock, authority, tmp_path):
     identity = authority.issue()
     expired = tmp_path / "expired.crt"
     signer = ("-CA", authority.cafile, "-CAkey", authority.cafile.with_suffix(".key"))
-    run("openssl", "x509", "-in", identity.cert, *signer, "-days", -1, "-out", expired)
+    request = run("openssl", "req", "-new", "-key", identity.key, "-subj", "/CN=localhost").stdout
+    run("openssl", "x509", "-req", *signer, "-days", -1, "-out", expired, input=request)
     url = mock(stay_silent, serving(Identity(expired, identity.key)))
+    url = url.replace("127.0.0.1", "localhost")
     assert "certificate has expired" in drive(url, cafile=authority.cafile).greeting
 
 

@@ -66,14 +66,14 @@ def test_long_block_runs_and_later_lines_keep_their_numbers(scratch):
 def enter(terminal, keys, outcome):
     terminal.type(f"{keys}\n")
     terminal.expect(f"\n{outcome}")
-    terminal.expect("tp> ")
+    terminal.expect_editor("tp> ")
 
 
 def test_terminal_completes_edits_and_survives_errors(server, client, tmp_path):
     client("TP.CREATE", "-", "accounts", "KEY", "text", "VALUE", "text")
     client("TP.PUT", "-", "accounts", "Ł", "clear\x1b[2J")
     with Terminal("shell", server.url, env={"HOME": str(tmp_path), "LC_ALL": "C"}) as terminal:
-        terminal.expect("tp> ")
+        terminal.expect_editor("tp> ")
         enter(terminal, "db get absent k", "NOTABLE ")
         enter(terminal, "db begin; set balance 7", "7")
         enter(terminal, f"set Ł [db cou{TAB}acc{TAB}]", "1")
@@ -81,18 +81,18 @@ def test_terminal_completes_edits_and_survives_errors(server, client, tmp_path):
         enter(terminal, f"db commit; expr 6 * $bal{TAB}", "42")
         enter(terminal, "db get accounts Ł", "clear\\x1b[2J")
         terminal.type("string cat {a\n")
-        terminal.expect("... ")
+        terminal.expect_editor("... ")
         enter(terminal, "} b", "a\r\nb")
 
         terminal.type("if 1 {\n")
-        terminal.expect("... ")
+        terminal.expect_editor("... ")
         terminal.type(CTRL_C)
-        terminal.expect("tp> ")
+        terminal.expect_editor("tp> ")
         terminal.type("db transaction { db put accounts k v; puts [incr balance]; while 1 {} }\n")
         terminal.expect("\n8")
         terminal.type(CTRL_C)
         terminal.expect("interrupted")
-        terminal.expect("tp> ")
+        terminal.expect_editor("tp> ")
         enter(terminal, "list [db count accounts] [db txn]", "1 {}")
         terminal.type(CTRL_D)
         assert terminal.wait() == 0
@@ -101,7 +101,7 @@ def test_terminal_completes_edits_and_survives_errors(server, client, tmp_path):
 def test_history_outlives_the_shell_and_holds_no_password(scratch):
     arguments, env = ("shell", f"file:{scratch}/db"), {"HOME": str(scratch)}
     with Terminal(*arguments, env=env) as terminal:
-        terminal.expect("tp> ")
+        terminal.expect_editor("tp> ")
         enter(terminal, "expr {6 * 7}", "42")
         enter(terminal, "db user add ada -password secret; list added", "added")
         terminal.type("exit\n")
@@ -111,5 +111,5 @@ def test_history_outlives_the_shell_and_holds_no_password(scratch):
     assert stat.S_IMODE(history.stat().st_mode) == 0o600
 
     with Terminal(*arguments, env=env) as terminal:
-        terminal.expect("tp> ")
+        terminal.expect_editor("tp> ")
         enter(terminal, UP + UP, "42")

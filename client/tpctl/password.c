@@ -5,6 +5,7 @@
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
 #include <stdlib.h>
+#include <termios.h>
 #include <unistd.h>
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
@@ -59,6 +60,21 @@ read_file(const char *path, char password[TPCTL_PASSWORD_BYTES])
     return status;
 }
 
+/* OpenSSL stops the echo only after it has asked, so a quick answer would show. */
+static bool
+ask_quietly(int terminal, const char *question, bool confirm, char typed[TPCTL_PASSWORD_BYTES])
+{
+    struct termios before;
+    if (tcgetattr(terminal, &before) != 0)
+        return false;
+    struct termios quiet = before;
+    quiet.c_lflag &= ~(tcflag_t)ECHO;
+    bool answered = tcsetattr(terminal, TCSANOW, &quiet) == 0 &&
+                    EVP_read_pw_string(typed, TPCTL_PASSWORD_BYTES - 1, question, confirm) == 0;
+    tcsetattr(terminal, TCSANOW, &before);
+    return answered;
+}
+
 static tpctl_exit
 prompt(const tpctl_password_source *source, const char *user, char password[TPCTL_PASSWORD_BYTES])
 {
@@ -68,17 +84,17 @@ prompt(const tpctl_password_source *source, const char *user, char password[TPCT
         return tpctl_usage("user \"%s\" needs a password, and there is no terminal to ask on; set "
                            "%s or give --%s",
                            user, source->variable, source->flag);
-    close(terminal);
 
     char question[128];
     snprintf(question, sizeof question,
              "%s for %.80s: ", source->confirm ? "New password" : "Password", user);
     char typed[TPCTL_PASSWORD_BYTES] = "";
     tpctl_exit status =
-        EVP_read_pw_string(typed, sizeof typed - 1, question, source->confirm) == 0
+        ask_quietly(terminal, question, source->confirm, typed)
             ? accept_password(typed, strlen(typed), "your answer", password)
             : tpctl_fail("no password was given%s", source->confirm ? ", or the two differ" : "");
     OPENSSL_cleanse(typed, sizeof typed);
+    close(terminal);
     return status;
 }
 

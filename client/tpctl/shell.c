@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define READER_NAME "::tp::ReadScript"
 #define SHORT_COMMAND_BYTES 4096
 
 static void
@@ -100,7 +101,6 @@ typedef struct script {
 static tpctl_exit
 run_command(Tcl_Interp *interp, script *input, bool *ended)
 {
-    Tcl_AllowExceptions(interp);
     int size;
     const char *text = Tcl_GetStringFromObj(input->command, &size);
     int code = Tcl_EvalEx(interp, text, size, TCL_EVAL_GLOBAL);
@@ -172,18 +172,33 @@ run_lines(Tcl_Interp *interp, script *input)
     return run_command(interp, input, &ended); /* Tcl says what an unfinished one lacks. */
 }
 
-static tpctl_exit
-run_script(Tcl_Interp *interp)
+static int
+read_script(ClientData status_out, Tcl_Interp *interp, int objc, Tcl_Obj *const *objv)
 {
+    (void)objc;
+    (void)objv;
+    Tcl_DeleteCommand(interp, READER_NAME);
     script input = {.in = Tcl_GetStdChannel(TCL_STDIN), .first_line = 1};
-    if (!input.in)
-        return tpctl_fail("standard input is closed");
+    if (!input.in) {
+        tpctl_fail("standard input is closed");
+        return TCL_ERROR;
+    }
     Tcl_RegisterChannel(NULL, input.in); /* The script may close it. */
     input.command = Tcl_NewObj();
     Tcl_IncrRefCount(input.command);
-    tpctl_exit status = run_lines(interp, &input);
+    *(tpctl_exit *)status_out = run_lines(interp, &input);
     Tcl_DecrRefCount(input.command);
     Tcl_UnregisterChannel(NULL, input.in);
+    return TCL_OK;
+}
+
+/* The script runs inside a command, because at the top Tcl would hide a `return` from us. */
+static tpctl_exit
+run_script(Tcl_Interp *interp)
+{
+    tpctl_exit status = TPCTL_FAILED;
+    Tcl_CreateObjCommand(interp, READER_NAME, read_script, &status, NULL);
+    Tcl_EvalEx(interp, READER_NAME, -1, 0);
     return status;
 }
 

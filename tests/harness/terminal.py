@@ -4,9 +4,18 @@ import os
 import pty
 import select
 import subprocess
+import termios
 from contextlib import suppress
+from pathlib import Path
 
-from harness.programs import PATIENCE_S, SANITIZER_STATUS, Environment, built, environment
+from harness.programs import (
+    PATIENCE_S,
+    SANITIZER_STATUS,
+    Environment,
+    built,
+    environment,
+    wait_until,
+)
 
 
 class Terminal:
@@ -45,6 +54,13 @@ class Terminal:
             self._unread += more
         before, _, self._unread = self._unread.partition(text.encode())
         return before.decode()
+
+    def expect_editor(self, prompt: str) -> None:
+        """A line editor shows its prompt a moment before it is ready for control keys."""
+        self.expect(prompt)
+        stat = Path(f"/proc/{self.process.pid}/stat")
+        wait_until(lambda: not termios.tcgetattr(self._fd)[3] & termios.ICANON, "raw mode")
+        wait_until(lambda: stat.read_text().split()[2] == "S", "a read of the terminal")
 
     def wait(self) -> int:
         return self.process.wait(PATIENCE_S)
