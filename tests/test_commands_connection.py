@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness import ROOT, Client, encode, raises, run
+from harness import ROOT, encode, raises, run
 from harness.commands import ask, given, maps, replies, waiting_locks
 from harness.resp import as_map
 
@@ -173,15 +173,8 @@ def test_loopback_is_admin_until_there_is_a_user(client, server):
     remote = server.connect(server.tcp_url)
     assert remote("TP.USER.LIST") == []
     given(client, "TP.USER.ADD default PASSWORD secret")
-    assert logged_out(remote)
+    assert replies(remote, "PING") == ["NOAUTH"]
     assert replies(server.connect(server.tcp_url), "AUTH secret", "TP.TABLES -") == ["OK", []]
-
-
-def logged_out(client: Client):
-    try:
-        return replies(client, "PING") == ["NOAUTH"]
-    except ConnectionError:
-        return True
 
 
 def test_every_command_needs_its_documented_right(client, server):
@@ -220,13 +213,16 @@ def test_rights_hold_on_every_way_in(client, server):
 @pytest.mark.parametrize("change", ["TP.USER.DROP ada", "TP.USER.SET ada PASSWORD other"])
 def test_losing_a_login_ends_its_transactions(client, server, change):
     given(client, "TP.CREATE - t", "TP.USER.ADD ada PASSWORD secret RIGHTS write")
+    given(client, "TP.USER.ADD bob PASSWORD secret")
     holder, waiter = log_in(server, "ada"), log_in(server, "ada")
     given(holder, "TP.BEGIN x", "TP.PUT x t k held")
     waiter.send("TP.PUT", "-", "t", "k", "waited")
     waiting_locks(client)
     given(client, change)
     assert ask(client, "TP.GET - t k") is None
-    assert logged_out(holder)
+    with raises("DENIED", "logged out"):
+        waiter.read()
+    assert replies(holder, "PING", "AUTH bob secret", "TP.COMMIT x") == ["NOAUTH", "OK", "NOTXN"]
 
 
 def test_tokens_are_separate_for_each_user(client, server):

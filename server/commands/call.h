@@ -97,7 +97,8 @@ struct tp_session {
     tp_pending_error error;
 };
 
-tp_session *tp_service_find_session(const tp_service *service, uint64_t id);
+/* The first session whose id is at least this one, or NULL. */
+tp_session *tp_service_session_from(const tp_service *service, uint64_t id);
 
 /* Give a session the login and rights that its trust allows. */
 void tp_session_apply_trust(tp_session *session);

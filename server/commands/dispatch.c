@@ -241,6 +241,10 @@ pass_gate(tp_call *call)
 tp_wire_code
 tp_session_execute(tp_session *session, size_t argc, const tp_resp_arg *argv, tp_sink *sink)
 {
+    /* A transaction that outlived its login could be neither ended nor logged in past. */
+    if (!session->logged_in && session->script_depth == 0)
+        (void)tp_frames_abort(session, 0, NULL);
+
     size_t depth = session->depth;
     tp_call call;
     tp_call_init(&call, session, sink);

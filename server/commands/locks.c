@@ -92,7 +92,8 @@ static bool
 list_lock(void *context, const tp_lock_info *lock)
 {
     lock_listing *listing = context;
-    const tp_session *owner = tp_service_find_session(listing->service, lock->client);
+    const tp_session *owner = tp_service_session_from(listing->service, lock->client);
+    bool is_here = owner != NULL && owner->id == lock->client;
 
     tp_sink *sink = tp_list_item(&listing->list);
     tp_sink_map(sink, 8);
@@ -102,7 +103,7 @@ list_lock(void *context, const tp_lock_info *lock)
     tp_reply_text_entry(sink, "mode", lock->mode);
     tp_reply_text_entry(sink, "state", lock->waiting ? "waiting" : "held");
     tp_reply_count_entry(sink, "age_ms", lock->age_ms);
-    tp_reply_text_entry(sink, "client_name", owner != NULL ? owner->name : NULL);
+    tp_reply_text_entry(sink, "client_name", is_here ? owner->name : NULL);
     tp_sink_string(sink, "blockers");
     tp_sink_array(sink, lock->blocker_count);
     for (size_t i = 0; i < lock->blocker_count; i++)

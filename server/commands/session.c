@@ -87,11 +87,10 @@ session_index(const tp_service *service, uint64_t id)
 }
 
 tp_session *
-tp_service_find_session(const tp_service *service, uint64_t id)
+tp_service_session_from(const tp_service *service, uint64_t id)
 {
     size_t index = session_index(service, id);
-    bool found = index < service->session_count && service->sessions[index]->id == id;
-    return found ? service->sessions[index] : NULL;
+    return index < service->session_count ? service->sessions[index] : NULL;
 }
 
 static bool

@@ -190,6 +190,20 @@ update_session(tp_session *session, const user_call *change)
         hooks->logged_out(hooks->context, session->client);
 }
 
+/* An interrupt leaves an idle owner its locks.  A kill waits, so sessions may come and go. */
+static void
+kill_logged_out(const tp_service *service)
+{
+    const tp_session *session;
+    for (uint64_t id = 0; (session = tp_service_session_from(service, id)) != NULL;) {
+        id = session->id + 1;
+        const tp_txn *txn = tp_session_txn(session);
+        bool is_clients_own = txn != NULL && session->frames[0].name_size > 0;
+        if (!session->logged_in && is_clients_own)
+            (void)tp_kill(service->db, tp_txn_id(txn), NULL); /* It may have failed already. */
+    }
+}
+
 static bool
 commit_change(user_call *self, tp_handler *body)
 {
@@ -201,6 +215,7 @@ commit_change(user_call *self, tp_handler *body)
     service->user_changes++;
     for (size_t i = 0; i < service->session_count; i++)
         update_session(service->sessions[i], self);
+    kill_logged_out(service);
     return true;
 }
 
