@@ -232,6 +232,8 @@ def test_every_interleaving_has_a_serial_outcome(start_server, way):
                 committed = run_on_store(actors, schedule, admin)
                 assert (committed, owner("scan", table)) in allowed, table
                 owner("drop", table)
+        if way == "cached":
+            assert all(int(db.map("clientcache stats")["hits"]) > 0 for db in sessions)
     assert admin.stats()["deadlocks"] > 0
 
 

@@ -84,6 +84,8 @@ def test_random_work_agrees_with_the_model(site, seed, request):
     print(f"seed {seed}: the test's name replays it")
     create_tables(site.sessions[0])
     committed = State()
+    while sum(map(len, committed.blobs.values())) < 1 << 20:
+        Worker(rng, site.sessions[0], committed).put_blobs()
     shares = Counter(
         {"commit": 68, "abort": 18, "prepare": 7, "interrupt": 4, "commit and crash": 3}
     )
@@ -110,4 +112,5 @@ def test_random_work_agrees_with_the_model(site, seed, request):
 
     stats = site.sessions[0].map("stats")
     assert (stats["locks"], stats["active"], stats["cache_pinned_pages"]) == ("0", "0", "0")
-    assert sum(map(len, committed.blobs.values())) > 1 << 19, "too little data to strain the cache"
+    if "cached" in request.node.name:
+        assert sum(int(db.map("clientcache stats")["hits"]) for db in site.sessions) > 0

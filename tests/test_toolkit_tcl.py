@@ -28,9 +28,8 @@ HELPERS = r"""
             format %s=%s [dict get $lock object] [dict get $lock mode]
         }]
     }
-    proc code {script} {
-        catch {db transaction [list uplevel #1 $script]} - options
-        dict get $options -errorcode
+    proc attempt {script} {
+        catch {uplevel 1 [list db transaction $script]}
     }
     proc data {entries} { lmap entry $entries { dict get $entry data } }
 """
@@ -90,14 +89,14 @@ def test_locks(tcl):
             ("db lock acquire table:nowhere read", ("NOTABLE", "nowhere")),
             ("db lock acquire page:blocks read", ("INVALID", "page:blocks")),
             ("db lock acquire page:blocks:one read", ("INVALID", "one")),
-            ("db lock acquire name:[string repeat n 100000] read", ("LIMIT", "100000")),
+            ("db lock acquire name:[string repeat n 100000] read", ("LIMIT", "100005")),
             ("db lock upgrade name:a", ("NOTLOCKED", "name:a")),
             ("db lock downgrade name:a", ("NOTLOCKED", "name:a")),
             ("db lock release name:a", ("NOTLOCKED", "name:a")),
             ("db count records; db lock release table:records", ("NOTLOCKED", "table:records")),
             ("pin 1; db lock release page:blocks:1", ("INVALID", "pinned")),
             ("pin 1; db lock downgrade page:blocks:1", ("INVALID", "pinned")),
-            (f"{take} read; pin 1; code {{db lock releaseall}}; held", "name:a=read"),
+            (f"{take} read; pin 1; attempt {{db lock releaseall}}; held", "name:a=read"),
             (
                 "pin 1; db buf write blocks 1 0 x; db buf unpin blocks 1\n"
                 "db lock release page:blocks:1",
@@ -123,8 +122,8 @@ def test_pages(tcl):
             ),
             ("dict get [db describe blocks] page_bytes", "8176"),
             ("pin 1; db buf write blocks 1 0 hello; db buf write blocks 1 4 !; head 1", "hell!"),
-            ("pin 1; db buf write blocks 1 0 lost; error stop", "NONE: stop"),
-            ("pin 1; code {db buf write blocks 1 0 lost; error stop}; head 1", "hell!"),
+            ("pin 1; db buf write blocks 1 0 lost; throw STOP now", "STOP: now"),
+            ("pin 1; attempt {db buf write blocks 1 0 lost; error stop}; head 1", "hell!"),
             (
                 r"pin 2; db buf write blocks 2 8174 \xff\0; binary scan [pin 2] @8174H* x; set x",
                 "ff00",
@@ -171,7 +170,7 @@ def test_log(tcl):
             (f"{two}; data [db log scan -from $b -reverse -limit 2]", "two one"),
             (f"{two}; data [db log scan {mine}]", "one two"),
             (f"{two}; data [db log scan {mine} -reverse -limit 1]", "two"),
-            (f"code {{{two}; error stop}}; data [list [db log read $a]]", "one"),
+            (f"attempt {{{two}; error stop}}; data [list [db log read $a]]", "one"),
             (r"binary encode hex [dict get [db log read [db log append t \0\xff]] data]", "00ff"),
             ("dict get [db log read [db log append t {}]] data", ""),
             (f"{two}; db log read [expr {{$a + 1}}]", ("INVALID", "LSN")),
@@ -197,7 +196,7 @@ def test_duplicates(tcl):
             ),
             ("list [db get tags b] [db count tags] [db mget tags {a b}]", "3 4 {a 9 b 3}"),
             ("db put tags b 7; db scan tags -equal b -reverse -limit 2", "b 7 b 3"),
-            ("code {db delete tags b; db put tags b 0; error stop}; db get tags b", "3"),
+            ("attempt {db delete tags b; db put tags b 0; error stop}; db get tags b", "3"),
             ("db insert tags b 5", ("EXISTS", "tags")),
             ("list [db delete tags b] [db delete tags b] [db scan tags]", "4 0 {a 9}"),
             (

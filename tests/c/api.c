@@ -379,6 +379,15 @@ change_unprotected(const char *dir)
 }
 
 static void
+overflow_the_cache_unprotected(const char *dir)
+{
+    static const char large[2 * TP_CACHE_BYTES_MIN];
+    tp_db *db = open_with(dir, unprotected_options());
+    create(db, "t", (tp_schema){0});
+    OK(tp_put(begin(db), "t", tp_value_int(1), tp_value_bytes(large, sizeof large), &err));
+}
+
+static void
 unprotected_work_has_no_log_and_is_refused_after_a_crash(const char *dir)
 {
     tp_db *db = open_numbers(dir, unprotected_options());
@@ -390,11 +399,13 @@ unprotected_work_has_no_log_and_is_refused_after_a_crash(const char *dir)
     OK(tp_commit(txn, &err));
     OK(tp_close(db, &err));
 
+    /* A change that never left the cache is only lost. */
+    run_and_crash(change_unprotected, dir);
     db = open_with(dir, small_options());
-    CHECK(verified_records(db, "n") == 1000);
+    CHECK(verified_records(db, "n") == 1000 && committed_number(db, 1) == 1);
     OK(tp_close(db, &err));
 
-    run_and_crash(change_unprotected, dir);
+    run_and_crash(overflow_the_cache_unprotected, dir);
     EXPECT(TP_CORRUPT, tp_open(dir, NULL, &db, &err));
 }
 

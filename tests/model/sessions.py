@@ -18,7 +18,7 @@ from harness.programs import PATIENCE_S
 Options = dict[str, object]
 Fields = dict[str, object]
 
-LISTS = {"scan", "mget", "tables", "prepared", "stats", "verify"}
+LISTS = {"scan", "mget", "tables", "prepared", "stats", "verify", "clientcache stats"}
 WITHOUT_TXN = {"checkpoint", "stats", "prepared", "resolve", "log flush", "log read", "log scan"}
 
 

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 ssize_t
-pwrite64(int fd, const void *data, size_t size, off64_t offset)
+pwrite(int fd, const void *data, size_t size, off_t offset)
 {
     static atomic_long writes;
     const char *fatal = getenv("TP_DIE_AT_WRITE");
