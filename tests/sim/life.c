@@ -278,6 +278,8 @@ end_life(bool closed)
     memory_free_all();
     disk_close_all();
     tally.clean_closes += closed;
+    if (struck(FAULT_SYNC)) /* The kernel has then dropped writes, as a power cut would. */
+        history_cut_power();
     if (one_in(closed ? 2 : 6)) {
         trace("---- the process ends");
         tally.process_crashes += !closed;
