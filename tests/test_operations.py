@@ -58,7 +58,7 @@ def test_operators_page_works_as_written(scratch):
         "tpctl: WRONGPASS",
         "tpctl: NOAUTH",
         "is not trusted",
-        "admin right",
+        "needs the right admin",
         "99 bolts are left",
         "No damage was found",
         "Changed user teller",
