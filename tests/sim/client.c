@@ -95,6 +95,7 @@ take_step(attempt *work, step chosen)
     tp_status rc = perform(work->family[work->depth], &chosen, work->buffer, &err);
     update_guesses(&chosen);
     bool refused = rc == TP_NOTABLE || rc == TP_EXISTS || rc == TP_NOTFOUND;
+    require(rc != TP_NOSPACE || chosen.verb >= PUT, "a full disk fails a read: %s", err.message);
     if (!refused)
         tolerate_in(work, rc, &err);
 

@@ -12,6 +12,7 @@ world_state world;
 tallies tally;
 
 static bool established; /* The database and its ledger have been made, durably. */
+static bool disk_was_full; /* In the life before. */
 
 /* ---- What may go wrong ---- */
 
@@ -78,7 +79,7 @@ static void
 invite_faults(void)
 {
     do {
-        fault kind = below(FAULTS);
+        fault kind = one_in(4) ? FAULT_SPACE : below(FAULTS);
         if (kind == FAULT_SPACE)
             disk_limit(one_in(2) ? 0 : below(64 * KIB));
         else
@@ -152,9 +153,10 @@ require_nothing_held(void)
 static bool
 recover(void)
 {
-    bool faulty = one_in(15);
-    if (faulty)
+    if (one_in(15))
         invite_faults();
+    if (disk_was_full && !one_in(3))
+        disk_limit(0);
     tp_error err;
     tp_db *db = NULL;
     world.recovering = true;
@@ -203,11 +205,11 @@ work(void)
     for (unsigned i = 0; i < world.operators; i++)
         fiber_spawn(operator_main, NULL);
 
-    bool stormy = one_in(4);
+    bool stormy = one_in(3);
     while (world.clients + world.operators > 0) {
-        if (stormy && one_in(3))
+        if (stormy && one_in(4))
             calm();
-        else if (stormy && one_in(2))
+        else if (stormy)
             invite_faults();
         fiber_pause(below(8000));
     }
@@ -278,6 +280,7 @@ end_life(bool closed)
     memory_free_all();
     disk_close_all();
     tally.clean_closes += closed;
+    disk_was_full = struck(FAULT_SPACE);
     if (struck(FAULT_SYNC)) /* The kernel has then dropped writes, as a power cut would. */
         history_cut_power();
     if (one_in(closed ? 2 : 6)) {
@@ -302,7 +305,7 @@ run_seed(uint64_t seed)
     disk_erase(NULL);
     history_reset();
     world = (world_state){.temper = choose_temperament()};
-    established = false;
+    established = disk_was_full = false;
 
     /* The last lives are left in peace until an audit has seen everything. */
     do {

@@ -20,6 +20,7 @@ checkpoint(void)
     trace("checkpoint");
     tempt_fate(6, 40);
     tp_status rc = one_in(4) ? tp_cache_empty(world.db, &err) : tp_checkpoint(world.db, &err);
+    require(rc != TP_NOSPACE, "a full disk fails a checkpoint: %s", err.message);
     if (tolerate(rc, &err) == TP_OK)
         history_flushed(world.life_began_at, began_at);
 }
