@@ -5,6 +5,9 @@
 
 #include "tests/sim/world.h"
 
+/* The core's own sweep of old tokens may hold locks for a while. */
+#define PATIENCE_MS 60000
+
 static findings found;
 
 static void
@@ -85,7 +88,7 @@ survey(tp_db *db, const char *place)
     tp_error err;
     tp_txn *txn;
     tp_verify_totals totals;
-    insist(tp_begin(db, NULL, &txn, &err), &err);
+    insist(tp_begin(db, &(tp_txn_options){.lock_timeout_ms = PATIENCE_MS}, &txn, &err), &err);
     insist(tp_verify(txn, NULL, &totals, &err), &err);
     read_ledger(txn);
     for (table_id table = 0; table < TABLES; table++) {
@@ -131,7 +134,8 @@ audit_tokens(void)
         if (!doer->has_token)
             continue;
         char token[DEED_NAME_BYTES];
-        tp_txn_options options = {.token = tp_bytes_text(deed_name(doer, token))};
+        tp_txn_options options = {.lock_timeout_ms = PATIENCE_MS,
+                                  .token = tp_bytes_text(deed_name(doer, token))};
         tp_error err;
         tp_txn *txn;
         tp_status rc = tp_begin(world.db, &options, &txn, &err);

@@ -11,6 +11,7 @@ typedef struct attempt {
     tp_txn *family[NESTING_MAX + 2]; /* The last place is for a child around a single step. */
     unsigned depth;
     bool writing;
+    bool may_hold_pin; /* A child that fails between get and unpin leaves its pin to the family. */
     value_buffer *buffer;
 } attempt;
 
@@ -87,6 +88,8 @@ update_guesses(const step *taken)
 static void
 take_step(attempt *work, step chosen)
 {
+    if (chosen.table == PAGES && work->may_hold_pin)
+        return;
     bool sheltered = is_risky(&chosen) && !one_in(10);
     if (sheltered && !begin_child(work))
         return;
@@ -96,6 +99,7 @@ take_step(attempt *work, step chosen)
     update_guesses(&chosen);
     bool refused = rc == TP_NOTABLE || rc == TP_EXISTS || rc == TP_NOTFOUND;
     require(rc != TP_NOSPACE || chosen.verb >= PUT, "a full disk fails a read: %s", err.message);
+    work->may_hold_pin |= chosen.table == PAGES && rc != TP_OK && !refused;
     if (!refused)
         tolerate_in(work, rc, &err);
 

@@ -11,7 +11,7 @@
 world_state world;
 tallies tally;
 
-static bool established; /* The database and its ledger have been made, durably. */
+static bool established;   /* The database and its ledger have been made, durably. */
 static bool disk_was_full; /* In the life before. */
 
 /* ---- What may go wrong ---- */

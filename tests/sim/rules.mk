@@ -16,3 +16,9 @@ test-programs: $(OUT)/tests/sim $(OUT)/tests/lock_model
 soak: $(OUT)/tests/sim
 	$< --from $(or $(SEED),$(shell date +%s)000000) $(if $(CUTS),--cuts $(CUTS)) \
 		$(if $(SECONDS),--seconds $(SECONDS),$(if $(CUTS),,--seconds 600))
+
+# make planted-bugs [BUGS="NAME..."]
+BUGS ?= $(sort $(basename $(notdir $(wildcard tests/sim/bugs/*.patch))))
+.PHONY: planted-bugs
+planted-bugs: venv
+	+@tests/sim/bugs/plant $(abspath $(VENV))/bin/pytest $(BUGS:%=tests/sim/bugs/%.patch)
