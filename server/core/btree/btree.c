@@ -130,7 +130,7 @@ tp_btree_get(tp_txn *txn, tp_space *space, tp_bytes key, tp_vector *value, bool 
         continue;
     tp_work_end(&work);
     *found_out = rc == TP_OK && path.found;
-    if (!*found_out)
+    if (!*found_out || value == NULL)
         return rc;
 
     tp_cell cell = tp_node_cell(path.pages[path.leaf]->bytes, path.at[path.leaf]);

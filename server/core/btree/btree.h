@@ -20,7 +20,7 @@ bool tp_node_sound(const uint8_t *page);
 /* txn is NULL only while the database is being made. */
 tp_status tp_btree_create(tp_txns *txns, tp_txn *txn, tp_space **space_out, tp_error *err);
 
-/* Append the key's value, if it has one, to value. */
+/* Append the key's value, if it has one, to value, unless that is NULL. */
 tp_status tp_btree_get(tp_txn *txn, tp_space *space, tp_bytes key, tp_vector *value,
                        bool *found_out, tp_error *err);
 

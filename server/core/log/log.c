@@ -20,27 +20,20 @@ tp_log_emit_trailer(uint8_t *at, size_t size)
 }
 
 static void
-push(tp_log *log, tp_bytes bytes)
-{
-    size_t at = log->end & (log->ring_bytes - 1);
-    size_t first = tp_min(bytes.size, log->ring_bytes - at);
-    memcpy(log->ring + at, bytes.data, first);
-    if (first < bytes.size)
-        tp_bytes_copy(log->ring, tp_bytes_after(bytes, first));
-    log->end += bytes.size;
-}
-
-static void
 push_frame(tp_log *log, size_t size_field, tp_bytes content)
 {
-    uint8_t head[CRC_BYTES + TP_VARINT_BYTES_MAX], trailer[TP_VARINT_BYTES_MAX];
-    size_t head_size = (size_t)(tp_emit_varint(head + CRC_BYTES, size_field) - head);
-    uint32_t crc = tp_crc32c(tp_log_seed(log, log->end), head + CRC_BYTES, head_size - CRC_BYTES);
-    tp_store32(head, tp_crc32c(crc, content.data, content.size));
+    uint8_t *frame = log->ring + (log->end & (log->ring_bytes - 1));
+    uint8_t *at = tp_bytes_copy(tp_emit_varint(frame + CRC_BYTES, size_field), content);
+    size_t covered = (size_t)(at - frame);
+    tp_store32(frame,
+               tp_crc32c(tp_log_seed(log, log->end), frame + CRC_BYTES, covered - CRC_BYTES));
+    at = tp_log_emit_trailer(at, covered);
 
-    push(log, tp_bytes_of(head, head_size));
-    push(log, content);
-    push(log, tp_bytes_between(trailer, tp_log_emit_trailer(trailer, head_size + content.size)));
+    /* The frame was built in one piece, perhaps running on into the overhang. */
+    const uint8_t *ring_end = log->ring + log->ring_bytes;
+    if (at > ring_end)
+        tp_bytes_copy(log->ring, tp_bytes_between(ring_end, at));
+    log->end += (size_t)(at - frame);
     assert(log->end - log->written <= log->ring_bytes);
     assert(log->end + GUARD_BYTES <= tp_log_limit(log));
 }
@@ -344,7 +337,7 @@ tp_log_open(tp_dir *dir, const tp_log_anchor *anchor, tp_log **log_out, tp_error
         rc = tp_log_segments_find(log, anchor->start, err);
     if (rc == TP_OK)
         rc = tp_log_find_end(log, anchor, err);
-    if (rc == TP_OK && (log->ring = tp_os_alloc(log->ring_bytes)) == NULL)
+    if (rc == TP_OK && (log->ring = tp_os_alloc(log->ring_bytes + GUARD_BYTES)) == NULL)
         rc = tp_fail_memory(err);
     if (rc != TP_OK) {
         tp_log_close(log);

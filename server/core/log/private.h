@@ -45,7 +45,7 @@ struct tp_log {
     tp_lsn opened_at; /* The end when the log was opened. */
     uint64_t held_bytes;
 
-    uint8_t *ring;
+    uint8_t *ring;     /* Followed by an overhang with room for one frame. */
     size_t ring_bytes; /* A power of two. */
 
     bool writing, syncing;

@@ -227,7 +227,7 @@ tp_recno_get(tp_txn *txn, tp_recno file, uint64_t number, tp_vector *value, bool
         continue;
     if (rc == TP_OK && page != NULL)
         rc = read_slot(file, page, slot, &record, err);
-    if (rc == TP_OK && !tp_vector_append(value, record.value))
+    if (rc == TP_OK && value != NULL && !tp_vector_append(value, record.value))
         rc = tp_fail_memory(err);
     tp_work_end(&work);
     *found_out = record.present;

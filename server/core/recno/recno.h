@@ -18,7 +18,7 @@ void tp_recno_define_types(tp_log_type *types);
 tp_status tp_recno_create(tp_txn *txn, tp_space **space_out, tp_error *err);
 tp_status tp_recno_last(tp_txn *txn, tp_recno file, uint64_t *last_out, tp_error *err);
 
-/* Append the record, if there is one, to value. */
+/* Append the record, if there is one, to value, unless that is NULL. */
 tp_status tp_recno_get(tp_txn *txn, tp_recno file, uint64_t number, tp_vector *value,
                        bool *found_out, tp_error *err);
 

@@ -36,7 +36,7 @@ make_entry(const tp_call *call, size_t place, tp_bytes key, const tp_bytes *reco
            tp_error *err)
 {
     const tp_table *table = call->table;
-    made->key = (tp_bytes){0};
+    made->key = tp_bytes_of(made->room, 0);
     if (record == NULL ||
         !tp_field_find(&table->schema, *record, table->indexes[place].field, &made->field))
         return TP_OK;
@@ -155,7 +155,6 @@ tp_indexes_update(tp_call *call, tp_bytes key, const tp_bytes *before, const tp_
 typedef struct sweep {
     size_t place;
     uint64_t entries;
-    tp_vector nothing; /* Receives the entries' empty values. */
 } sweep;
 
 static tp_status
@@ -186,9 +185,8 @@ check_record(tp_call *call, void *context, tp_bytes key, tp_bytes record, tp_err
 
     bool found;
     state->entries++;
-    state->nothing.size = 0;
-    rc = tp_btree_get(call->txn, call->table->indexes[state->place].space, item.key,
-                      &state->nothing, &found, err);
+    rc = tp_btree_get(call->txn, call->table->indexes[state->place].space, item.key, NULL, &found,
+                      err);
     if (rc == TP_OK)
         rc = found ? check_unique(call, state->place, &item, err) : TP_EXISTS;
     return rc == TP_EXISTS ? fail_entry(call, state->place, err) : rc;
@@ -202,7 +200,6 @@ tp_index_verify(tp_call *call, size_t place, tp_verify_totals *totals, tp_error 
     tp_status rc = tp_btree_verify(call->txn, call->table->indexes[place].space, &own, err);
     if (rc == TP_OK)
         rc = tp_call_each_record(call, check_record, &state, err);
-    tp_vector_free(&state.nothing);
     if (rc == TP_OK && own.records != state.entries)
         return fail_entry(call, place, err);
     totals->pages += own.pages;

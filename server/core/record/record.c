@@ -218,7 +218,7 @@ put(tp_call *call, tp_value given, tp_value value, bool only_new, tp_error *err)
                                     err);
         exists = first.size > 0;
     } else if (only_new) {
-        rc = tp_store_has(call, key.stored, &exists, err);
+        rc = tp_store_get(call, key.stored, NULL, &exists, err);
     }
     if (rc == TP_OK && exists)
         return fail_key(call, TP_EXISTS, "a record already", given, err);
@@ -371,6 +371,27 @@ add(const tp_table *table, tp_value addend, tp_value *sum, tp_error *err)
                    b, a, table->name, tp_type_name(addend.type));
 }
 
+/* Add *sum to the counter that lies within old, and leave the result in *sum. */
+static tp_status
+add_in_place(tp_call *call, tp_bytes key, tp_bytes old, tp_bytes counter, tp_value *sum,
+             tp_error *err)
+{
+    if (counter.size != sizeof(uint64_t))
+        return tp_store_fail(call, call->table->space, "a record is malformed", err);
+    tp_status rc = add(call->table, tp_scalar_decode(counter, sum->type), sum, err);
+    if (rc != TP_OK)
+        return rc;
+
+    tp_vector *record = &call->workspace->new_record;
+    record->size = 0;
+    if (!tp_vector_append(record, old))
+        return tp_fail_memory(err);
+    uint64_t bits;
+    memcpy(&bits, &sum->as, sizeof bits);
+    tp_store64(record->data + ((const uint8_t *)counter.data - (const uint8_t *)old.data), bits);
+    return replace(call, key, &old, tp_vector_bytes(record), err);
+}
+
 static tp_status
 increment(tp_call *call, tp_value given, const char *field, tp_value delta, tp_value *sum_out,
           tp_error *err)
@@ -393,13 +414,11 @@ increment(tp_call *call, tp_value given, const char *field, tp_value delta, tp_v
 
     tp_field sum = {field, tp_scalar_decode(step.bytes, type)};
     tp_bytes counter = room;
-    if (old != NULL && (field == NULL || tp_field_find(&table->schema, room, place, &counter)))
-        rc = counter.size == step.bytes.size
-                 ? add(table, tp_scalar_decode(counter, type), &sum.value, err)
-                 : tp_store_fail(call, table->space, "a record is malformed", err);
-    if (rc == TP_OK)
+    if (old == NULL || (field != NULL && !tp_field_find(&table->schema, room, place, &counter)))
         rc = change(call, key.stored, old, field == NULL ? sum.value : tp_value_fields(&sum, 1),
                     err);
+    else
+        rc = add_in_place(call, key.stored, room, counter, &sum.value, err);
     if (rc == TP_OK && sum_out != NULL)
         *sum_out = sum.value;
     return rc;
@@ -473,7 +492,7 @@ put_at(tp_call *call, tp_bytes position, tp_value value, tp_error *err)
     if (rc == TP_OK)
         rc = lock_position(call, position, &key, err);
     if (rc == TP_OK)
-        rc = tp_store_has(call, key, &exists, err);
+        rc = tp_store_get(call, key, NULL, &exists, err);
     if (rc == TP_OK && !exists)
         return tp_fail(err, TP_NOTFOUND, "table \"%s\" no longer has a record at that position",
                        call->table->name);

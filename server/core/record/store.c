@@ -135,7 +135,7 @@ tp_store_delete(tp_call *call, tp_bytes key, bool *found_out, tp_error *err)
     call->use->wrote = true;
     if (!is_recno(call))
         return tp_btree_delete(call->txn, call->table->space, key, found_out, err);
-    tp_status rc = tp_store_has(call, key, found_out, err);
+    tp_status rc = tp_store_get(call, key, NULL, found_out, err);
     if (rc != TP_OK || !*found_out)
         return rc;
     return tp_recno_set(call->txn, tp_table_recno(call->table), number_of(key, &(bool){false}),
@@ -176,31 +176,16 @@ tp_store_visit(tp_call *call, const tp_span *span, bool reverse, tp_cell_visitor
 }
 
 typedef struct first_key {
-    uint8_t *room; /* NULL if only the fact is wanted. */
+    uint8_t *room;
     tp_bytes key;
-    bool found;
 } first_key;
 
 static bool
 keep_first(void *context, const tp_cell *cell)
 {
     first_key *first = context;
-    first->found = true;
-    if (first->room != NULL)
-        first->key = tp_bytes_between(first->room, tp_bytes_copy(first->room, cell->key));
+    first->key = tp_bytes_between(first->room, tp_bytes_copy(first->room, cell->key));
     return false;
-}
-
-tp_status
-tp_store_has(tp_call *call, tp_bytes key, bool *found_out, tp_error *err)
-{
-    uint8_t above[TP_BTREE_KEY_BYTES_MAX + 1];
-    *tp_bytes_copy(above, key) = 0;
-    first_key first = {0};
-    tp_status rc = tp_store_visit(call, &(tp_span){key, {above, key.size + 1}, false}, false,
-                                  keep_first, &first, err);
-    *found_out = first.found;
-    return rc;
 }
 
 tp_status

@@ -177,9 +177,9 @@ tp_bytes tp_store_lock_key(const tp_table *table, tp_bytes key);
 /* Write a stored key for people. */
 const char *tp_key_show(tp_bytes key, tp_type type, char *text, size_t text_size);
 
+/* value may be NULL. */
 tp_status tp_store_get(tp_call *call, tp_bytes key, tp_vector *value, bool *found_out,
                        tp_error *err);
-tp_status tp_store_has(tp_call *call, tp_bytes key, bool *found_out, tp_error *err);
 
 /* Before a put of a key that may be new: TP_NOTFOUND if it lies past a recno table's end. */
 tp_status tp_store_check_key(tp_call *call, tp_bytes key, tp_error *err);
