@@ -38,7 +38,7 @@ rely_on_types(encoder *e)
     return e->op->table != NULL;
 }
 
-static bool
+static inline bool
 add_plain(encoder *e, Tcl_Obj *value)
 {
     tp_resp_arg word;
@@ -60,11 +60,17 @@ add_as(encoder *e, tp_face_type type, Tcl_Obj *value)
     return true;
 }
 
+static inline bool
+add_text(encoder *e, Tcl_Obj *value)
+{
+    return add_plain(e, value) || add_as(e, TP_FACE_TEXT, value);
+}
+
 static bool
 add_texts(encoder *e, Tcl_Obj *const *values, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (!add_as(e, TP_FACE_TEXT, values[i]))
+        if (!add_text(e, values[i]))
             return false;
     return true;
 }
@@ -88,7 +94,7 @@ add_key(encoder *e, Tcl_Obj *key)
 static bool
 add_field(encoder *e, Tcl_Obj *name, Tcl_Obj *value)
 {
-    if (!add_as(e, TP_FACE_TEXT, name))
+    if (!add_text(e, name))
         return false;
     if (add_plain(e, value))
         return true;
@@ -196,7 +202,7 @@ add_argument(encoder *e, tp_face_kind kind, Tcl_Obj *const *values, size_t count
     switch (kind) {
     case TP_ARG_TEXT:
     case TP_ARG_TABLE:
-        return add_plain(e, values[0]) || add_as(e, TP_FACE_TEXT, values[0]);
+        return add_text(e, values[0]);
     case TP_ARG_BYTES:
         return add_as(e, TP_FACE_BYTES, values[0]);
     case TP_ARG_KEY:

@@ -316,6 +316,7 @@ connect_command(ClientData unused, Tcl_Interp *interp, int objc, Tcl_Obj *const 
         return tp_face_throw(interp, TP_WIRE_ERR, Tcl_GetObjResult(interp));
     }
     settings s = {.interp = interp};
+    tp_face_requests_clear(&s.strings);
     read_settings(&s, objv[2], objc - 3, objv + 3);
     int code = s.failed ? TCL_ERROR : connect_as(&s, Tcl_GetString(objv[1]));
     tp_face_requests_free(&s.strings);

@@ -132,7 +132,7 @@ tp_face_decimal(tp_face_requests *requests, int64_t number)
 }
 
 bool
-tp_face_as_plain(tp_face_requests *requests, Tcl_Obj *value, tp_resp_arg *word_out)
+tp_face_as_plain_slowly(tp_face_requests *requests, Tcl_Obj *value, tp_resp_arg *word_out)
 {
     const char *data = value->bytes;
     int size = value->length;

@@ -16,7 +16,7 @@ typedef struct tp_face_span {
     size_t count;
 } tp_face_span;
 
-/* All zeros is an empty one. */
+/* All zeros, once cleared, is an empty one.  It must not be moved. */
 typedef struct tp_face_requests {
     tp_resp_arg *words;
     size_t word_count, word_capacity;
@@ -65,8 +65,26 @@ tp_face_keyword(tp_face_requests *requests, const char *constant)
 tp_resp_arg tp_face_copy(tp_face_requests *requests, const void *data, size_t size);
 tp_resp_arg tp_face_decimal(tp_face_requests *requests, int64_t number);
 
+bool tp_face_as_plain_slowly(tp_face_requests *requests, Tcl_Obj *value, tp_resp_arg *word_out);
+
 /* False unless the value reads the same as text and as bytes. */
-bool tp_face_as_plain(tp_face_requests *requests, Tcl_Obj *value, tp_resp_arg *word_out);
+static inline bool
+tp_face_as_plain(tp_face_requests *requests, Tcl_Obj *value, tp_resp_arg *word_out)
+{
+    /* Most words are short strings, which one pass both checks and copies. */
+    const char *string = value->bytes;
+    size_t size = (size_t)value->length;
+    if (string == NULL || size > 24 || size > requests->room_bytes)
+        return tp_face_as_plain_slowly(requests, value, word_out);
+    char *copy = requests->room;
+    for (size_t i = 0; i < size; i++)
+        if ((signed char)(copy[i] = string[i]) <= 0)
+            return false;
+    *word_out = (tp_resp_arg){copy, size};
+    requests->room += size;
+    requests->room_bytes -= size;
+    return true;
+}
 
 /* NULL, or a new message that says why the value is no text, or no bytes. */
 Tcl_Obj *tp_face_as_text(tp_face_requests *requests, Tcl_Obj *value, tp_resp_arg *word_out);
