@@ -13,10 +13,10 @@ GID = "transfer 1"
 
 def open_bank(start_server, *flags):
     server = start_server(*flags)
-    client = server.connect()
-    client("TP.CREATE", "-", "accounts", "KEY", "text", "VALUE", "int")
-    client("TP.PUT", "-", "accounts", "ada", 100)
-    client("TP.LOG.FLUSH")
+    with server.connect() as client:
+        client("TP.CREATE", "-", "accounts", "KEY", "text", "VALUE", "int")
+        client("TP.PUT", "-", "accounts", "ada", 100)
+        client("TP.LOG.FLUSH")
     return server
 
 
@@ -51,17 +51,17 @@ class Coordinator:
         for client in self.clients:
             client.close()
         for bank in self.banks:
-            client = bank.connect()
-            # A prepare that was on its way must land, or be aborted, before the list is read.
-            wait_until(lambda c=client: c.stats()["connections"] <= 2 and not c.stats()["active"])
-            for gid in client("TP.PREPARED"):
-                client("TP.RESOLVE", gid, "COMMIT" if self.decided else "ABORT")
+            with bank.connect() as client:
+                # A prepare that was on its way must land, or be aborted, before the list is read.
+                wait_until(lambda: client.stats()["connections"] == 1, "old connections to end")
+                for gid in client("TP.PREPARED"):
+                    client("TP.RESOLVE", gid, "COMMIT" if self.decided else "ABORT")
 
 
 @pytest.mark.parametrize("victim", ["first", "second", "both", "coordinator"])
 def test_a_transfer_between_two_daemons_is_atomic_with_a_kill_at_each_step(start_server, victim):
     # Sync is off, so that only the protocol's own flushes save anything.
-    banks = [open_bank(start_server, "--sync", "off") for _ in range(2)]
+    banks = [open_bank(start_server, "--sync", "off", "--segment-size", "64K") for _ in range(2)]
     killed = {"first": banks[:1], "second": banks[1:], "both": banks, "coordinator": []}[victim]
     moved = 0
     for count, last in enumerate(Coordinator.STEPS):

@@ -93,7 +93,7 @@ proc bitmap::used {db} {
     }
 }
 
-if {[info script] eq $argv0} {
+if {[info script] eq $::argv0} {
     set arguments [lassign $argv url command]
     if {[list $command [llength $arguments]] ni {{allocate 0} {free 1} {used 0}}} {
         puts stderr "usage: tclsh bitmap.tcl URL allocate | free BLOCK | used"
