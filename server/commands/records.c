@@ -25,7 +25,11 @@ reply_record(tp_call *call, tp_value key, unsigned flags)
 bool
 tp_cmd_get(tp_call *call)
 {
-    enum { FORUPDATE, MUSTEXIST, OPTION_COUNT };
+    enum {
+        FORUPDATE,
+        MUSTEXIST,
+        OPTION_COUNT
+    };
     static const tp_option known[OPTION_COUNT] = {
         [FORUPDATE] = {"FORUPDATE", TP_OPTION_FLAG},
         [MUSTEXIST] = {"MUSTEXIST", TP_OPTION_FLAG},
