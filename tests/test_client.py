@@ -343,7 +343,7 @@ def test_unusable_files_are_named(drive, mock, authority, tmp_path):
         ({"certfile": ada.cert, "keyfile": locked}, "it is encrypted"),
         ({"keyfile": ada.key}, "needs a certificate file"),
     ]:
-        greeting = drive(url, **options).greeting
+        greeting = drive(url, **{"cafile": authority.cafile, **options}).greeting
         assert greeting.startswith("invalid INVALID")
         assert phrase in greeting
 

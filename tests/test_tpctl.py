@@ -264,6 +264,7 @@ def test_password_file_reads_alike_however_it_was_saved(server, tmp_path):
         run_tpctl(*line, env={"TP_PASSWORD": "the file comes first"})
     for content, phrase in [
         (" pass Ł ".encode("utf-16"), "UTF-16"),
+        (b"wrong \n", "ends with a blank"),
         (b"ada\nsecret\n", "several lines"),
         (b"\r\n", "is empty"),
         (b"x" * 5000, "longer than 1024 bytes"),

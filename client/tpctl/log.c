@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #define BATCH_RECORDS 1000
-#define LINE_FORMAT "%14s %8s %14s  %-16s %s"
+#define TYPE_COLUMNS 16
 
 typedef struct listing {
     bool json;
@@ -35,16 +35,24 @@ hex_of(const tp_client_reply *data)
     return text;
 }
 
+static void
+print_line(const char *lsn, const char *txn, const char *prev, const char *type,
+           const char *summary)
+{
+    tpctl_print("%14s %8s %14s  %-*s%s%s", lsn, txn, prev, *summary ? TYPE_COLUMNS : 0, type,
+                *summary ? " " : "", summary);
+}
+
 static tpctl_exit
 print_record(const listing *list, const tp_client_reply *record)
 {
     if (!list->json) {
         if (list->printed == 0)
-            tpctl_print(LINE_FORMAT, "LSN", "TXN", "PREV", "TYPE", "SUMMARY");
-        tpctl_print(LINE_FORMAT, tpctl_field(record, "lsn"),
-                    tpctl_field_int(record, "txn") ? tpctl_field(record, "txn") : "-",
-                    tpctl_field_int(record, "prev") ? tpctl_field(record, "prev") : "-",
-                    tpctl_field(record, "type"), tpctl_field(record, "summary"));
+            print_line("LSN", "TXN", "PREV", "TYPE", "SUMMARY");
+        print_line(tpctl_field(record, "lsn"),
+                   tpctl_field_int(record, "txn") ? tpctl_field(record, "txn") : "-",
+                   tpctl_field_int(record, "prev") ? tpctl_field(record, "prev") : "-",
+                   tpctl_field(record, "type"), tpctl_field(record, "summary"));
         return TPCTL_OK;
     }
     putchar(list->printed == 0 ? '[' : ',');

@@ -38,6 +38,8 @@ accept_file(const char *text, size_t size, const char *path, char password[TPCTL
     const char *rest = text + length;
     if (rest[strspn(rest, " \t\r\n")] != '\0')
         return tpctl_fail("%s has several lines; it must hold the password alone", path);
+    if (length > 0 && (strchr(" \t", text[0]) || strchr(" \t", text[length - 1])))
+        tpctl_note("the password in %s starts or ends with a blank, which is part of it", path);
     return accept_password(text, length, path, password);
 }
 

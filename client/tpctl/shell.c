@@ -92,6 +92,7 @@ fail_tcl(Tcl_Interp *interp, const char *place)
 
 typedef struct script {
     Tcl_Channel in;
+    Tcl_Obj *line;
     Tcl_Obj *command; /* Read and not yet run. */
     int first_line;   /* Of the command. */
     int lines;
@@ -151,10 +152,11 @@ run_lines(Tcl_Interp *interp, script *input)
     tpctl_exit status = TPCTL_OK;
     bool ended = false;
     int parse_at = 0;
-    while (status == TPCTL_OK && !ended && Tcl_GetsObj(input->in, input->command) >= 0) {
-        if (input->lines++ == 0 && check_first_line(input->command) != TPCTL_OK)
+    while (status == TPCTL_OK && !ended && Tcl_GetsObj(input->in, input->line) >= 0) {
+        if (input->lines++ == 0 && check_first_line(input->line) != TPCTL_OK)
             return TPCTL_FAILED;
-        Tcl_AppendToObj(input->command, "\n", 1);
+        Tcl_AppendStringsToObj(input->command, Tcl_GetString(input->line), "\n", NULL);
+        Tcl_SetObjLength(input->line, 0);
 
         /* To parse a long block again after each of its lines would take quadratic time. */
         int size;
@@ -184,10 +186,13 @@ read_script(ClientData status_out, Tcl_Interp *interp, int objc, Tcl_Obj *const 
         return TCL_ERROR;
     }
     Tcl_RegisterChannel(NULL, input.in); /* The script may close it. */
+    input.line = Tcl_NewObj();
     input.command = Tcl_NewObj();
+    Tcl_IncrRefCount(input.line);
     Tcl_IncrRefCount(input.command);
     *(tpctl_exit *)status_out = run_lines(interp, &input);
     Tcl_DecrRefCount(input.command);
+    Tcl_DecrRefCount(input.line);
     Tcl_UnregisterChannel(NULL, input.in);
     return TCL_OK;
 }
