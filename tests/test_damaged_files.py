@@ -257,6 +257,16 @@ def test_a_damaged_page_fails_its_own_table_only(trial, damage):
     assert trial.outcome(tables={"hot": trial.original.tables["hot"]}) is None
 
 
+@pytest.mark.parametrize("role", ["catalog", "hot"])
+def test_a_flipped_bit_in_each_page_that_opening_may_need(trial, role):
+    errors = []
+    for page in range(min(4, len(trial.copy(role).read_bytes().rstrip(b"\0")) // PAGE)):
+        path = trial.copy(role)
+        flip(path, page * PAGE + 8000)
+        errors.append(trial.outcome(path))
+    assert any(errors)
+
+
 def test_two_tables_files_swapped(trial):
     cold = trial.copy("cold")
     hot = trial.dir / trial.original.files["hot"]

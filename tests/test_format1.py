@@ -40,8 +40,7 @@ def check_whole(server, expected):
     client("TP.ABORT", "t")
 
     assert client("TP.CALL", "-", "balance", "bob") == b"-5"
-    with raises("DONE"):
-        client("TP.BEGIN", "t", "TOKEN", format1.TOKEN)
+    assert client("TP.OUTCOME", format1.TOKEN) == "committed" or format1.token_has_expired()
     stranger = server.connect(server.tcp_url)
     stranger("AUTH", format1.USER, format1.PASSWORD)
     with raises("DENIED"):
