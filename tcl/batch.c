@@ -84,10 +84,11 @@ encode_step(tp_face *face, step *s)
     if (s->guarded) {
         s->op.table->guarded_batch = face->batches;
         tp_face_guard(face, &s->op, first);
-        tp_face_request_add(&face->requests, first, TP_FACE_GUARD_WORDS);
+        tp_face_request_add(&face->requests, first, TP_FACE_GUARD_WORDS, NULL);
     }
     s->request = face->requests.count;
-    tp_face_request_end(&face->requests, first + TP_FACE_GUARD_WORDS);
+    first += TP_FACE_GUARD_WORDS;
+    tp_face_request_add(&face->requests, first, face->requests.word_count - first, s->op.selection);
     return TP_FACE_ENCODED;
 }
 

@@ -8,6 +8,7 @@
 #include "tcl/cache.h"
 
 #include "tcl/packing.h"
+#include "tcl/text.h"
 #include "tp.h"
 
 #define STRIKES_MAX 8
@@ -96,7 +97,7 @@ look_get(tp_face *face, const tp_face_op *op, tp_face_lookup *lookup)
     const char *record;
     if (!look_for_key(face, lookup, op->args[1], &record))
         return false;
-    lookup->result = record != NULL ? tp_face_unpack(lookup->table, record, NULL)
+    lookup->result = record != NULL ? tp_face_unpack(lookup->table, lookup->selection, record, NULL)
                                     : tp_face_given(op, TP_OPT_DEFAULT);
     return true;
 }
@@ -117,7 +118,8 @@ look_mget(tp_face *face, const tp_face_op *op, tp_face_lookup *lookup)
     bool judged = true;
     for (size_t i = 0; i < count && judged; i++)
         if ((judged = look_for_key(face, lookup, keys[i], &record)) && record != NULL)
-            Tcl_DictObjPut(NULL, found, keys[i], tp_face_unpack(lookup->table, record, NULL));
+            Tcl_DictObjPut(NULL, found, keys[i],
+                           tp_face_unpack(lookup->table, lookup->selection, record, NULL));
     Tcl_SetObjResult(face->interp, found);
     lookup->result = found;
     return judged;
@@ -182,7 +184,8 @@ walk(tp_face *face, tp_face_lookup *lookup, tp_key_range range, int64_t skipped,
             if (seen++ < skipped || rows == NULL)
                 continue;
             Tcl_Obj *key;
-            Tcl_Obj *value = tp_face_unpack(lookup->table, tp_run_row_at(run, i).record, &key);
+            Tcl_Obj *value = tp_face_unpack(lookup->table, lookup->selection,
+                                            tp_run_row_at(run, i).record, &key);
             Tcl_ListObjAppendElement(NULL, rows, key);
             Tcl_ListObjAppendElement(NULL, rows, value);
         }
@@ -228,7 +231,7 @@ look_scan(tp_face *face, const tp_face_op *op, tp_face_lookup *lookup)
 }
 
 static bool
-look_locked(tp_face *face, const tp_face_op *op, tp_face_lookup *lookup)
+look_locked(tp_face *face, tp_face_op *op, tp_face_lookup *lookup)
 {
     tp_face_table *table = lookup->table;
     Tcl_Obj *index = tp_face_given(op, TP_OPT_INDEX);
@@ -240,6 +243,13 @@ look_locked(tp_face *face, const tp_face_op *op, tp_face_lookup *lookup)
     if (lookup->ordering == NULL || lookup->ordering->type == TP_FACE_DOUBLE)
         return false;
 
+    Tcl_Obj *problem = tp_face_select(face, op, table);
+    if (problem != NULL) {
+        tp_text_discard(problem);
+        return false;
+    }
+
+    lookup->selection = op->selection;
     lookup->step = TP_CACHE_HIT;
     lookup->both_ways = true;
     bool judged = op->verb->shape == TP_SHAPE_VALUE    ? look_get(face, op, lookup)
@@ -254,7 +264,7 @@ look_locked(tp_face *face, const tp_face_op *op, tp_face_lookup *lookup)
 }
 
 bool
-tp_face_cache_look(tp_face *face, const tp_face_op *op, tp_face_lookup *lookup)
+tp_face_cache_look(tp_face *face, tp_face_op *op, tp_face_lookup *lookup)
 {
     if (!tp_face_reads_records(op) || (op->given & UNCACHED_OPTIONS) != 0 || op->position != NULL)
         return false;
@@ -384,7 +394,7 @@ keep_rows(tp_face *face, const tp_face_lookup *lookup, const tp_face_reply *repl
     if (tp_face_items(reply->value, &parts) != 2)
         return;
     if (reply->undecoded)
-        tp_face_decode_rows(lookup->table, parts[1], 2);
+        tp_face_decode_rows(lookup->table, parts[1], 2, false);
     size_t count = tp_face_items(parts[1], &items) / 2;
     tp_resp_arg cut = {0};
     if (parts[0] != face->replies.nothing) {

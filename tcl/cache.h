@@ -26,6 +26,7 @@ typedef struct tp_face_lookup {
     /* The rest is private. */
     tp_face_table *table;
     tp_face_ordering *ordering;
+    const tp_face_selection *selection;
     tp_resp_arg missed; /* Lasts as the requests do, like the next. */
     tp_key_range gap;
     bool both_ways;
@@ -39,7 +40,7 @@ tp_face_caches(const tp_face *face)
 
 /* False if the cache has nothing to do with op.  Otherwise, unless it is a hit, call the next two.
  */
-bool tp_face_cache_look(tp_face *face, const tp_face_op *op, tp_face_lookup *lookup_out);
+bool tp_face_cache_look(tp_face *face, tp_face_op *op, tp_face_lookup *lookup_out);
 
 /* Add requests behind op's, which is the first; then take in the replies to those. */
 void tp_face_cache_ask(tp_face *face, tp_face_lookup *lookup);

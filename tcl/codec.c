@@ -231,6 +231,8 @@ add_options(encoder *e)
 {
     const tp_face_op *op = e->op;
     uint32_t left = op->given;
+    if (tp_face_reads_records(op))
+        left &= ~TP_FACE_SELECTING;
     if (op->verb->shape == TP_SHAPE_ROWS) {
         left &= ~(1U << TP_OPT_LIMIT);
         if (op->wanted < PAGE_ROWS) {
@@ -258,12 +260,24 @@ add_options(encoder *e)
     return true;
 }
 
+/* The reply to a read needs types, unless it comes with them and is taken as it is. */
+static bool
+prepare_to_read(encoder *e)
+{
+    if (e->face->channel.typed && e->face->tables.store.limit_bytes == 0 &&
+        (e->op->given & TP_FACE_SELECTING) == 0)
+        return true;
+    if (!rely_on_types(e))
+        return false;
+    Tcl_Obj *problem = tp_face_select(e->face, e->op, e->op->table);
+    return problem == NULL || refuse(e, problem);
+}
+
 static bool
 add_request(encoder *e)
 {
     const tp_face_op *op = e->op;
-    bool reads_types = !e->face->channel.typed || e->face->tables.store.limit_bytes > 0;
-    if (tp_face_reads_records(op) && reads_types && !rely_on_types(e))
+    if (tp_face_reads_records(op) && !prepare_to_read(e))
         return false;
     for (size_t i = 0; i < TP_FACE_GUARD_WORDS; i++)
         tp_face_word(e->requests, (tp_resp_arg){0});
@@ -284,8 +298,7 @@ tp_face_encode(tp_face *face, tp_face_op *op)
 
     /* The argument may suit the table as it is now. */
     if (tp_face_needs_guard(face, op) && op->table->described_command != face->commands) {
-        Tcl_IncrRefCount(e.problem);
-        Tcl_DecrRefCount(e.problem);
+        tp_text_discard(e.problem);
         return TP_FACE_NEEDS_DESCRIPTION;
     }
     tp_face_raise(face, TP_WIRE_INVALID, e.problem);
@@ -334,7 +347,7 @@ decode_rows(tp_face *face, tp_face_op *op, const tp_face_reply *reply)
     if (tp_face_items(reply->value, &parts) != 2)
         return Tcl_NewObj();
     if (reply->undecoded)
-        tp_face_decode_rows(op->table, parts[1], tp_face_stride(op));
+        tp_face_decode_rows(op->table, parts[1], tp_face_stride(op), op->selection != NULL);
     if (tp_face_is_partial(face, op, reply)) {
         op->wanted -= (int64_t)(tp_face_items(parts[1], &items) / tp_face_stride(op));
         op->position = parts[0];

@@ -215,9 +215,11 @@ static void
 send_requests(tp_face *face, size_t from, size_t to)
 {
     const tp_face_requests *requests = &face->requests;
-    for (const tp_face_span *span = requests->spans + from; span < requests->spans + to; span++)
+    for (const tp_face_span *span = requests->spans + from; span < requests->spans + to; span++) {
+        tp_face_replies_expect(&face->replies, span->selection);
         face->channel.send(face->channel.context, span->count, requests->words + span->first,
                            &face->replies.sink);
+    }
 }
 
 static int

@@ -38,7 +38,8 @@ exchange(tp_face *face, tp_face_op *op, tp_face_lookup *lookup, bool *stale_out)
     bool guarded = tp_face_needs_guard(face, op);
     if (guarded)
         tp_face_guard(face, op, 0);
-    tp_face_request_end(&face->requests, guarded ? 0 : TP_FACE_GUARD_WORDS);
+    size_t first = guarded ? 0 : TP_FACE_GUARD_WORDS;
+    tp_face_request_add(&face->requests, first, face->requests.word_count - first, op->selection);
     if (lookup != NULL)
         tp_face_cache_ask(face, lookup);
     tp_face_note_effect(face, op);

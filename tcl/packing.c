@@ -13,6 +13,8 @@
 #include "tcl/text.h"
 #include "tp.h"
 
+#include <assert.h>
+
 #define SIGN_BIT ((uint64_t)1 << 63)
 
 static bool
@@ -36,8 +38,7 @@ tp_face_sort_key(tp_face_requests *requests, tp_face_type type, Tcl_Obj *value,
                                                  : tp_face_as_text(requests, value, key_out);
         if (problem == NULL)
             return key_out->size <= TP_KEY_BYTES_MAX && !requests->exhausted;
-        Tcl_IncrRefCount(problem);
-        Tcl_DecrRefCount(problem);
+        tp_text_discard(problem);
         return false;
     }
 
@@ -148,11 +149,45 @@ unpack_fields(const char **next, const tp_face_table *table)
     return Tcl_NewListObj(2 * count, items);
 }
 
-Tcl_Obj *
-tp_face_unpack(const tp_face_table *table, const char *record, Tcl_Obj **key_out)
+static void
+skip_scalar(const char **next, tp_face_type type)
 {
-    Tcl_Obj *value = table->value == TP_FACE_FIELDS ? unpack_fields(&record, table)
-                                                    : unpack_scalar(&record, table->value);
+    int size = sizeof(int64_t);
+    if (type != TP_FACE_INT)
+        unpack_fixed(next, &size, sizeof size);
+    *next += size;
+}
+
+static Tcl_Obj *
+unpack_selection(const char **next, const tp_face_table *table, const tp_face_selection *selection)
+{
+    Tcl_Obj *chosen[TP_FIELDS_MAX];
+    assert(selection->count > 0 && selection->count <= TP_FIELDS_MAX);
+    memset(chosen, 0, selection->count * sizeof *chosen);
+    uint16_t count, number;
+    for (unpack_fixed(next, &count, sizeof count); count > 0; count--) {
+        unpack_fixed(next, &number, sizeof number);
+        size_t i = 0;
+        while (i < selection->count && selection->choices[i].number != number)
+            i++;
+        if (i < selection->count)
+            chosen[i] = unpack_scalar(next, table->fields[number].type);
+        else
+            skip_scalar(next, table->fields[number].type);
+    }
+    for (size_t i = 0; i < selection->count; i++)
+        if (chosen[i] == NULL)
+            chosen[i] = Tcl_NewObj();
+    return selection->single ? chosen[0] : Tcl_NewListObj((int)selection->count, chosen);
+}
+
+Tcl_Obj *
+tp_face_unpack(const tp_face_table *table, const tp_face_selection *selection, const char *record,
+               Tcl_Obj **key_out)
+{
+    Tcl_Obj *value = selection != NULL                ? unpack_selection(&record, table, selection)
+                     : table->value == TP_FACE_FIELDS ? unpack_fields(&record, table)
+                                                      : unpack_scalar(&record, table->value);
     if (key_out != NULL)
         *key_out = unpack_scalar(&record, table->key);
     return value;

@@ -22,7 +22,8 @@ tp_resp_arg tp_face_sort_key_word(tp_face_requests *requests, tp_face_type type,
 /* Write a decoded row of a scan as the record of the draft's latest row. */
 void tp_face_pack(tp_run_draft *draft, const tp_face_table *table, Tcl_Obj *key, Tcl_Obj *value);
 
-/* Make new values of such a record.  key_out may be NULL. */
-Tcl_Obj *tp_face_unpack(const tp_face_table *table, const char *record, Tcl_Obj **key_out);
+/* Make new values of such a record.  selection and key_out may be NULL. */
+Tcl_Obj *tp_face_unpack(const tp_face_table *table, const tp_face_selection *selection,
+                        const char *record, Tcl_Obj **key_out);
 
 #endif

@@ -3,6 +3,8 @@
 
 #include "tcl/text.h"
 
+#include <assert.h>
+
 #define NAME_BYTES_MAX 32
 #define KEPT_ITEMS 4096 /* Larger arrays are not kept from one round trip to the next. */
 
@@ -15,7 +17,7 @@ replies_of(tp_sink *sink)
 static tp_face_reply *
 latest(tp_face_replies *replies)
 {
-    return &replies->items[replies->count - 1];
+    return &replies->items[replies->begun - 1];
 }
 
 static void
@@ -31,20 +33,28 @@ static void
 drop_open_items(tp_face_replies *replies)
 {
     pop_to(replies, 0);
-    replies->depth = 0;
+    replies->depth = replies->record_left = 0;
+}
+
+static void
+push(tp_face_replies *replies, Tcl_Obj *value)
+{
+    if (replies->stack_size == replies->stack_capacity) {
+        replies->stack_capacity = 2 * replies->stack_capacity + 64;
+        replies->stack = ckrealloc(replies->stack, replies->stack_capacity * sizeof value);
+    }
+    Tcl_IncrRefCount(value);
+    replies->stack[replies->stack_size++] = value;
 }
 
 /* Add a value to the innermost array, and close each array that is then full. */
 static void
 add(tp_face_replies *replies, Tcl_Obj *value)
 {
+    /* No server sends a record whose fields are not scalars. */
+    replies->sink.failed |= replies->record_left > 0;
     while (replies->depth > 0) {
-        if (replies->stack_size == replies->stack_capacity) {
-            replies->stack_capacity = 2 * replies->stack_capacity + 64;
-            replies->stack = ckrealloc(replies->stack, replies->stack_capacity * sizeof value);
-        }
-        Tcl_IncrRefCount(value);
-        replies->stack[replies->stack_size++] = value;
+        push(replies, value);
         if (replies->stack_size < replies->open[replies->depth - 1].end)
             return;
         size_t start = replies->open[--replies->depth].start;
@@ -60,7 +70,7 @@ open_list(tp_face_replies *replies, size_t count, bool map)
 {
     if (count == 0) {
         add(replies, Tcl_NewObj());
-    } else if (replies->depth == TP_SINK_DEPTH_MAX) {
+    } else if (replies->depth == TP_SINK_DEPTH_MAX || replies->record_left > 0) {
         replies->sink.failed = true;
     } else {
         replies->open[replies->depth].start = replies->stack_size;
@@ -96,16 +106,91 @@ add_name(tp_face_replies *replies, const char *data, size_t size)
     return true;
 }
 
+/* ---- Records under a selection ---- */
+
+static void
+close_record(tp_face_replies *replies)
+{
+    const tp_face_selection *selection = latest(replies)->selection;
+    Tcl_Obj **chosen = replies->stack + replies->record_start;
+    Tcl_Obj *value = !selection->single              ? Tcl_NewListObj((int)selection->count, chosen)
+                     : chosen[0] == replies->nothing ? Tcl_NewObj() /* It is not null. */
+                                                     : chosen[0];
+    Tcl_IncrRefCount(value);
+    pop_to(replies, replies->record_start);
+    add(replies, value);
+    Tcl_DecrRefCount(value);
+}
+
+static void
+open_record(tp_face_replies *replies, size_t pairs)
+{
+    replies->record_start = replies->stack_size;
+    for (size_t i = latest(replies)->selection->count; i > 0; i--)
+        push(replies, replies->nothing);
+    replies->record_left = 2 * pairs;
+    if (pairs == 0)
+        close_record(replies);
+}
+
+/* Take the record's next item.  Returns its choice if it is a value to be given to choose(). */
+static const tp_face_choice *
+next_in_record(tp_face_replies *replies, const char *data, size_t size)
+{
+    const tp_face_selection *selection = latest(replies)->selection;
+    if (replies->record_left-- % 2 == 0) {
+        const tp_face_choice *choice = selection->choices;
+        while (choice < selection->choices + selection->count &&
+               (choice->name.size != size || memcmp(choice->name.data, data, size) != 0))
+            choice++;
+        replies->choice = (size_t)(choice - selection->choices);
+    } else if (replies->choice < selection->count) {
+        return &selection->choices[replies->choice];
+    } else if (replies->record_left == 0) {
+        close_record(replies);
+    }
+    return NULL;
+}
+
+static void
+choose(tp_face_replies *replies, Tcl_Obj *value)
+{
+    Tcl_Obj **slot = &replies->stack[replies->record_start + replies->choice];
+    Tcl_DecrRefCount(*slot);
+    Tcl_IncrRefCount(*slot = value);
+    if (replies->record_left == 0)
+        close_record(replies);
+}
+
+static void
+string_in_record(tp_face_replies *replies, const char *data, size_t size)
+{
+    const tp_face_choice *choice = next_in_record(replies, data, size);
+    if (choice != NULL)
+        choose(replies, choice->type == TP_FACE_BYTES
+                            ? Tcl_NewByteArrayObj((const unsigned char *)data, (int)size)
+                            : tp_text_from_utf8(data, size));
+}
+
+/* ---- The sink ---- */
+
+void
+tp_face_replies_expect(tp_face_replies *replies, const tp_face_selection *selection)
+{
+    if (replies->count == replies->capacity) {
+        replies->capacity = 2 * replies->capacity + 8;
+        replies->items = ckrealloc(replies->items, replies->capacity * sizeof *replies->items);
+    }
+    replies->items[replies->count++] = (tp_face_reply){.selection = selection};
+}
+
 static void
 on_begin(tp_sink *sink)
 {
     tp_face_replies *replies = replies_of(sink);
     drop_open_items(replies);
-    if (replies->count == replies->capacity) {
-        replies->capacity = 2 * replies->capacity + 8;
-        replies->items = ckrealloc(replies->items, replies->capacity * sizeof *replies->items);
-    }
-    replies->items[replies->count++] = (tp_face_reply){0};
+    assert(replies->begun < replies->count);
+    replies->begun++;
 }
 
 static void
@@ -115,7 +200,7 @@ on_rewind(tp_sink *sink)
     drop_open_items(replies_of(sink));
     if (reply->value != NULL)
         Tcl_DecrRefCount(reply->value);
-    *reply = (tp_face_reply){0};
+    *reply = (tp_face_reply){.selection = reply->selection};
 }
 
 static void
@@ -143,7 +228,11 @@ on_null(tp_sink *sink)
 static void
 on_integer(tp_sink *sink, int64_t value)
 {
-    add(replies_of(sink), Tcl_NewWideIntObj(value));
+    tp_face_replies *replies = replies_of(sink);
+    if (replies->record_left == 0)
+        add(replies, Tcl_NewWideIntObj(value));
+    else if (next_in_record(replies, "", 0) != NULL)
+        choose(replies, Tcl_NewWideIntObj(value));
 }
 
 static void
@@ -155,13 +244,21 @@ on_array(tp_sink *sink, size_t count)
 static void
 on_map(tp_sink *sink, size_t pairs)
 {
-    open_list(replies_of(sink), 2 * pairs, true);
+    tp_face_replies *replies = replies_of(sink);
+    if (latest(replies)->selection != NULL && replies->record_left == 0)
+        open_record(replies, pairs);
+    else
+        open_list(replies, 2 * pairs, true);
 }
 
 static void
 on_bytes(tp_sink *sink, const char *data, size_t size)
 {
     tp_face_replies *replies = replies_of(sink);
+    if (replies->record_left > 0) {
+        string_in_record(replies, data, size);
+        return;
+    }
     if (!replies->typed) {
         if (add_name(replies, data, size))
             return;
@@ -177,8 +274,11 @@ on_bytes(tp_sink *sink, const char *data, size_t size)
 static void
 on_text(tp_sink *sink, const char *utf8, size_t size)
 {
-    if (!add_name(replies_of(sink), utf8, size))
-        add(replies_of(sink), tp_text_from_utf8(utf8, size));
+    tp_face_replies *replies = replies_of(sink);
+    if (replies->record_left > 0)
+        string_in_record(replies, utf8, size);
+    else if (!add_name(replies, utf8, size))
+        add(replies, tp_text_from_utf8(utf8, size));
 }
 
 /* As its digits, not as a double: Tcl would print some differently from the wire. */
@@ -186,7 +286,7 @@ static void
 on_real(tp_sink *sink, double value, const char *decimal, size_t size)
 {
     (void)value;
-    add(replies_of(sink), Tcl_NewStringObj(decimal, (int)size));
+    on_text(sink, decimal, size);
 }
 
 void
@@ -225,6 +325,7 @@ void
 tp_face_replies_clear(tp_face_replies *replies)
 {
     drop_open_items(replies);
+    replies->begun = 0;
     while (replies->count > 0) {
         Tcl_Obj *value = replies->items[--replies->count].value;
         if (value != NULL)

@@ -8,7 +8,7 @@
 #ifndef TP_TCL_REPLIES_H
 #define TP_TCL_REPLIES_H
 
-#include "proto/sink.h"
+#include "tcl/types.h"
 
 #include <tcl.h>
 
@@ -17,8 +17,9 @@
 typedef struct tp_face_reply {
     Tcl_Obj *value; /* Or an error's message; NULL if the reply was too large to hold. */
     tp_wire_code code;
-    bool status; /* A status other than OK; the value is its word. */
-    bool undecoded;
+    bool status;    /* A status other than OK; the value is its word. */
+    bool undecoded; /* Never because of a field in a selection, whose type the sink knows. */
+    const tp_face_selection *selection;
 } tp_face_reply;
 
 typedef struct tp_face_replies {
@@ -30,6 +31,7 @@ typedef struct tp_face_replies {
     /* The rest is private. */
     bool typed;
     size_t capacity;
+    size_t begun;
     Tcl_Obj **stack; /* The items so far of the open arrays and maps. */
     size_t stack_size, stack_capacity;
     struct {
@@ -37,11 +39,18 @@ typedef struct tp_face_replies {
         bool map;
     } open[TP_SINK_DEPTH_MAX];
     size_t depth;
+    size_t record_left;            /* Names and values to come of a record under selection, */
+    size_t record_start;           /* where its choices are on the stack, */
+    size_t choice;                 /* and which the next value is; their count if none. */
     Tcl_Obj *names[TP_FACE_NAMES]; /* Recent keys of maps, so that records share them. */
 } tp_face_replies;
 
 /* `typed` is as in tp_face_channel. */
 void tp_face_replies_init(tp_face_replies *replies, bool typed);
+
+/* Call for each request, before it is sent. */
+void tp_face_replies_expect(tp_face_replies *replies, const tp_face_selection *selection);
+
 void tp_face_replies_clear(tp_face_replies *replies);
 void tp_face_replies_free(tp_face_replies *replies);
 

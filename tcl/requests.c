@@ -74,7 +74,8 @@ tp_face_words_grow(tp_face_requests *requests)
 }
 
 void
-tp_face_request_add(tp_face_requests *requests, size_t first, size_t count)
+tp_face_request_add(tp_face_requests *requests, size_t first, size_t count,
+                    const tp_face_selection *selection)
 {
     if (requests->count == requests->capacity) {
         tp_face_span *spans = grow(requests, requests->spans, &requests->capacity, sizeof *spans);
@@ -82,7 +83,7 @@ tp_face_request_add(tp_face_requests *requests, size_t first, size_t count)
             return;
         requests->spans = spans;
     }
-    requests->spans[requests->count++] = (tp_face_span){first, count};
+    requests->spans[requests->count++] = (tp_face_span){first, count, selection};
 }
 
 /* See that requests->room has this many bytes. */
@@ -112,6 +113,19 @@ take(tp_face_requests *requests, size_t size)
     requests->room += size;
     requests->room_bytes -= size;
     return word;
+}
+
+tp_face_selection *
+tp_face_selection_new(tp_face_requests *requests, size_t count)
+{
+    size_t size = sizeof(tp_face_selection) + count * sizeof(tp_face_choice);
+    if (!reserve(requests, size + _Alignof(tp_face_selection)))
+        return NULL;
+    take(requests, -(uintptr_t)requests->room % _Alignof(tp_face_selection));
+    tp_face_selection *selection = (void *)requests->room;
+    take(requests, size);
+    selection->count = count;
+    return selection;
 }
 
 tp_resp_arg

@@ -7,13 +7,14 @@
 #ifndef TP_TCL_REQUESTS_H
 #define TP_TCL_REQUESTS_H
 
-#include "proto/resp.h"
+#include "tcl/types.h"
 
 #include <tcl.h>
 
 typedef struct tp_face_span {
     size_t first;
     size_t count;
+    const tp_face_selection *selection; /* For the records in its reply; or NULL. */
 } tp_face_span;
 
 /* All zeros, once cleared, is an empty one.  It must not be moved. */
@@ -36,13 +37,14 @@ void tp_face_requests_clear(tp_face_requests *requests);
 void tp_face_requests_free(tp_face_requests *requests);
 
 /* Make a request of `count` words from `first` on. */
-void tp_face_request_add(tp_face_requests *requests, size_t first, size_t count);
+void tp_face_request_add(tp_face_requests *requests, size_t first, size_t count,
+                         const tp_face_selection *selection);
 
 /* Make a request of all the words from `first` on. */
 static inline void
 tp_face_request_end(tp_face_requests *requests, size_t first)
 {
-    tp_face_request_add(requests, first, requests->word_count - first);
+    tp_face_request_add(requests, first, requests->word_count - first, NULL);
 }
 
 bool tp_face_words_grow(tp_face_requests *requests);
@@ -60,6 +62,9 @@ tp_face_keyword(tp_face_requests *requests, const char *constant)
 {
     tp_face_word(requests, tp_resp_word(constant));
 }
+
+/* Room for `count` choices, which lasts until the requests are cleared.  NULL if exhausted. */
+tp_face_selection *tp_face_selection_new(tp_face_requests *requests, size_t count);
 
 /* These copy, and return a word that lasts until the requests are cleared. */
 tp_resp_arg tp_face_copy(tp_face_requests *requests, const void *data, size_t size);

@@ -9,7 +9,9 @@
 bool
 tp_face_equal(Tcl_Obj *a, Tcl_Obj *b)
 {
-    return a == b || strcmp(Tcl_GetString(a), Tcl_GetString(b)) == 0;
+    if (a->bytes == NULL || b->bytes == NULL)
+        return strcmp(Tcl_GetString(a), Tcl_GetString(b)) == 0;
+    return a == b || (a->length == b->length && memcmp(a->bytes, b->bytes, (size_t)a->length) == 0);
 }
 
 static Tcl_Obj *
@@ -235,14 +237,15 @@ tp_face_decode_value(const tp_face_table *table, Tcl_Obj *value)
 }
 
 void
-tp_face_decode_rows(const tp_face_table *table, Tcl_Obj *rows, size_t stride)
+tp_face_decode_rows(const tp_face_table *table, Tcl_Obj *rows, size_t stride, bool keys_only)
 {
     Tcl_Obj **items;
     size_t count = tp_face_items(rows, &items);
     for (size_t i = 0; i + 1 < count; i += stride) {
         if (table->key == TP_FACE_TEXT)
             tp_text_decode_in_place(items[i]);
-        tp_face_decode_value(table, items[i + 1]);
+        if (!keys_only)
+            tp_face_decode_value(table, items[i + 1]);
     }
 }
 

@@ -9,16 +9,9 @@
 #define TP_TCL_TABLES_H
 
 #include "tcl/runs.h"
+#include "tcl/types.h"
 
 #include <tcl.h>
-
-typedef enum tp_face_type {
-    TP_FACE_BYTES,
-    TP_FACE_TEXT,
-    TP_FACE_INT,
-    TP_FACE_DOUBLE,
-    TP_FACE_FIELDS
-} tp_face_type;
 
 typedef struct tp_face_field {
     Tcl_Obj *name;
@@ -94,7 +87,7 @@ tp_face_ordering *tp_face_table_index(const tp_face_table *table, Tcl_Obj *name)
 
 /* Decode the text in a record's value, or in a scan's rows of `stride` items each. */
 void tp_face_decode_value(const tp_face_table *table, Tcl_Obj *value);
-void tp_face_decode_rows(const tp_face_table *table, Tcl_Obj *rows, size_t stride);
+void tp_face_decode_rows(const tp_face_table *table, Tcl_Obj *rows, size_t stride, bool keys_only);
 
 /* Decode every string in a reply, but for the values that maps hold under bytes_key, if given. */
 void tp_face_decode_text(Tcl_Obj *reply, const char *bytes_key);

@@ -30,6 +30,14 @@ Tcl_Obj *tp_text_from_utf8(const char *utf8, size_t size);
 /* Turn an unshared byte array that holds UTF-8 into that text.  Other values are left alone. */
 void tp_text_decode_in_place(Tcl_Obj *value);
 
+/* Free a new value that has turned out not to be needed. */
+static inline void
+tp_text_discard(Tcl_Obj *value)
+{
+    Tcl_IncrRefCount(value);
+    Tcl_DecrRefCount(value);
+}
+
 /* What a value is, if it has no string.  Reading it in that form is quicker, and as exact. */
 typedef enum tp_text_form {
     TP_FORM_STRING,

@@ -6,9 +6,10 @@
 #include "tcl/verbs.h"
 
 #define OPT(name) (1U << TP_OPT_##name)
+#define SELECT_OPTIONS (OPT(FIELD) | OPT(FIELDS))
 #define SCAN_OPTIONS                                                                               \
     (OPT(INDEX) | OPT(FROM) | OPT(TO) | OPT(EQUAL) | OPT(PREFIX) | OPT(AFTER) | OPT(REVERSE) |     \
-     OPT(LIMIT) | OPT(FORUPDATE) | OPT(POSITIONS))
+     OPT(LIMIT) | OPT(FORUPDATE) | OPT(POSITIONS) | SELECT_OPTIONS)
 #define BEGIN_OPTIONS (OPT(READONLY) | OPT(TIMEOUT) | OPT(IDLE) | OPT(TOKEN))
 
 /* clang-format off */
@@ -168,8 +169,9 @@ const tp_face_verb tp_face_verbs[] = {
     {"foreach", "variables table ?option ...? body", .action = TP_DO_FOREACH,
         .command = TP_CMD_SCAN, .args = {TP_ARG_LOCAL, TP_ARG_TABLE}, .options = SCAN_OPTIONS,
         .has_body = true, .shape = TP_SHAPE_ROWS},
-    {"get", "table key ?-forupdate? ?-default value?", .command = TP_CMD_GET,
-        .args = {TP_ARG_TABLE, TP_ARG_KEY}, .options = OPT(FORUPDATE) | OPT(DEFAULT),
+    {"get", "table key ?option ...?", .command = TP_CMD_GET,
+        .args = {TP_ARG_TABLE, TP_ARG_KEY},
+        .options = OPT(FORUPDATE) | OPT(DEFAULT) | SELECT_OPTIONS,
         .shape = TP_SHAPE_VALUE, .batchable = true},
     {"incr", "table key delta ?-field name?", .command = TP_CMD_INCR,
         .args = {TP_ARG_TABLE, TP_ARG_KEY, TP_ARG_TEXT}, .options = OPT(FIELD),
@@ -183,8 +185,8 @@ const tp_face_verb tp_face_verbs[] = {
     {"kill", "id", .command = TP_CMD_KILL, .args = {TP_ARG_TEXT}},
     {"lock", .family = lock_verbs},
     {"log", .family = log_verbs},
-    {"mget", "table keys", .command = TP_CMD_MGET, .args = {TP_ARG_TABLE, TP_ARG_KEYS},
-        .shape = TP_SHAPE_VALUES, .batchable = true},
+    {"mget", "table keys ?option ...?", .command = TP_CMD_MGET, .args = {TP_ARG_TABLE, TP_ARG_KEYS},
+        .options = SELECT_OPTIONS, .shape = TP_SHAPE_VALUES, .batchable = true},
     {"outcome", "token", .command = TP_CMD_OUTCOME, .args = {TP_ARG_TEXT}},
     {"ping", "", .command = TP_CMD_PING},
     {"prepare", "gid", .action = TP_DO_PREPARE, .args = {TP_ARG_TEXT}},
@@ -289,6 +291,49 @@ tp_face_given_number(tp_face *face, const tp_face_op *op, tp_face_option option,
                                        tp_face_options[option].name, (int)lowest, text));
 }
 
+/* NULL, or why the choices cannot be had. */
+static Tcl_Obj *
+choose_fields(tp_face *face, const tp_face_table *table, Tcl_Obj *const *names,
+              tp_face_selection *selection)
+{
+    for (size_t i = 0; i < selection->count; i++) {
+        const tp_face_field *field = tp_face_table_field(table, names[i]);
+        if (field == NULL)
+            return Tcl_ObjPrintf("the table has no field \"%.100s\"", Tcl_GetString(names[i]));
+        tp_face_choice *choice = &selection->choices[i];
+        choice->number = (size_t)(field - table->fields);
+        choice->type = field->type;
+        for (size_t j = 0; j < i; j++)
+            if (selection->choices[j].number == choice->number)
+                return Tcl_ObjPrintf("-fields names \"%s\" twice", Tcl_GetString(names[i]));
+        if (!tp_face_as_plain(&face->requests, names[i], &choice->name))
+            (void)tp_face_as_text(&face->requests, names[i], &choice->name); /* It came as UTF-8. */
+    }
+    return NULL;
+}
+
+Tcl_Obj *
+tp_face_select(tp_face *face, tp_face_op *op, const tp_face_table *table)
+{
+    op->selection = NULL;
+    Tcl_Obj *single = tp_face_given(op, TP_OPT_FIELD);
+    Tcl_Obj *list = tp_face_given(op, TP_OPT_FIELDS);
+    if (single == NULL && list == NULL)
+        return NULL;
+    Tcl_Obj **names = &single;
+    size_t count = list != NULL ? tp_face_items(list, &names) : 1;
+    if (count == 0 || (single != NULL && list != NULL))
+        return Tcl_NewStringObj("give either -field with a name, or -fields with a list of them",
+                                -1);
+
+    tp_face_selection *selection = tp_face_selection_new(&face->requests, count);
+    if (selection == NULL)
+        return Tcl_NewStringObj("-fields names more than there is memory for", -1);
+    selection->single = single != NULL;
+    op->selection = selection;
+    return choose_fields(face, table, names, selection);
+}
+
 /* Take the positional arguments from the `count` words at op->args.  False if they are too few. */
 static bool
 take_arguments(tp_face_op *op, size_t count)
@@ -328,6 +373,7 @@ tp_face_parse(tp_face *face, size_t objc, Tcl_Obj *const *objv, tp_face_op *op)
     op->given = 0;
     op->must_exist = false;
     op->table = NULL;
+    op->selection = NULL;
     op->wanted = INT64_MAX;
     if (!take_arguments(op, objc - named))
         return wrong_count(face, objv, named, verb->usage);

@@ -131,8 +131,9 @@ typedef struct tp_face_op {
     uint32_t given;                 /* A bit for each option, */
     Tcl_Obj *options[TP_OPT_COUNT]; /* and the values of those. */
 
-    bool must_exist;      /* A get of a missing key is to be an error on the wire. */
-    tp_face_table *table; /* Set by encoding, if that relied on the table's types. */
+    bool must_exist;                    /* A get of a missing key is to be an error on the wire. */
+    const tp_face_selection *selection; /* Set by tp_face_select(). */
+    tp_face_table *table;               /* Set by encoding, if that relied on the table's types. */
 
     /* A scan's progress: the records still wanted, and where the next page starts. */
     int64_t wanted;
@@ -154,6 +155,11 @@ tp_face_reads_records(const tp_face_op *op)
 {
     return op->verb->shape >= TP_SHAPE_VALUE;
 }
+
+#define TP_FACE_SELECTING (1U << TP_OPT_FIELD | 1U << TP_OPT_FIELDS)
+
+/* For a read, set op->selection until the requests are cleared.  NULL, or why that cannot be. */
+Tcl_Obj *tp_face_select(tp_face *face, tp_face_op *op, const tp_face_table *table);
 
 /* Read an option that is a decimal of at least `lowest`.  If it was not given, nothing is set. */
 int tp_face_given_number(tp_face *face, const tp_face_op *op, tp_face_option option, int64_t lowest,

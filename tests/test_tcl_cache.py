@@ -212,7 +212,7 @@ RANDOM_READS = r"""
         plain batch [lmap i [lrepeat $round {}] {write}]
         db transaction {
             for {set i 0} {$i < 300} {incr i} {
-                set command [read_one]
+                set command [concat [read_one] [pick {{} {} {-field f} {-fields {d f}}}]]
                 if {[answer db $command] ne [answer plain $command]} {error $command}
             }
         }

@@ -72,6 +72,30 @@ case "fields" {
     fails {TP INVALID} {db put parts 1 "x \{"}
 }
 
+case "reading only some fields" {
+    db create t -key text -fields {n int größe double name text raw bytes}
+    db put t Ł {n 1 größe 0.5 name é raw é}
+    db put t b {n 2}
+    db put t c {}
+    foreach pass {1 2} {
+        db transaction {
+            same [db get t Ł -field name] é
+            same [db get t Ł -fields {raw größe n name}] {é 0.5 1 é}
+            same [db get t b -fields {name n}] {{} 2}
+            same [db get t c -field n -default none] ""
+            same [db get t z -field n -default none] none
+            same [db mget t {b c z} -field n] {b 2 c {}}
+            same [db scan t -fields {name n}] {b {{} 2} c {{} {}} Ł {é 1}}
+            db foreach {key raw} t -from d -field raw {same $key$raw Łé}
+        }
+    }
+    same [db batch {{get t b -field n} {get t b} {scan t -from d -field name}}] {2 {n 2} {Ł é}}
+    fails {TP INVALID} {db get t b -field colour} *colour*
+    fails {TP INVALID} {db get t b -fields {n n}} *twice*
+    fails {TP INVALID} {db get t b -fields {}}
+    fails {TP INVALID} {db get t b -fields n -field n}
+}
+
 case "changing a result changes no other" {
     db create t -fields {x int}
     db put t k {x 1}
@@ -259,7 +283,7 @@ case "misuse names its cause" {
     fails {TP ERR} {db put t k} {wrong # args: should be "db put table key value"}
     fails {TP ERR} {db put t k v w}
     fails {TP ERR} {db transaction}
-    fails {TP INVALID} {db get t k -limit 1} {*"-limit": must be -forupdate or -default}
+    fails {TP INVALID} {db get t k -limit 1} {*"-limit": must be -field, -forupdate, * or -fields}
     fails {TP INVALID} {db get t k -default} {*-default needs a value}
     fails {TP INVALID} {db transaction -retries many {}} *many*
     fails {TP INVALID} {db create u -key float}
