@@ -91,6 +91,7 @@ survey(tp_db *db, const char *place)
     insist(tp_begin(db, &(tp_txn_options){.lock_timeout_ms = PATIENCE_MS}, &txn, &err), &err);
     insist(tp_verify(txn, NULL, &totals, &err), &err);
     read_ledger(txn);
+    survey_step(db, txn, step_of(LIST, 0));
     for (table_id table = 0; table < TABLES; table++) {
         if (survey_step(db, txn, step_of(VERIFY, table)) != TP_OK)
             continue;

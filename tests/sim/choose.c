@@ -102,10 +102,14 @@ choose_verb(table_id table, bool writing)
     if (!writing || one_in(3)) {
         if (one_in(40))
             return table == PAGES || one_in(4) ? VERIFY : COUNT;
+        if (one_in(20))
+            return one_in(4) ? LIST : VERSION;
         if (table == PAGES)
             return PAGE_READ;
         return one_in(2) ? GET : SCAN;
     }
+    if (one_in(100))
+        return NOTE;
     if (world.missing[table])
         return CREATE;
     if (one_in(world.temper.schema_odds) || (table == QUEUE && world.queue_end > QUEUE_END_MAX))

@@ -79,6 +79,8 @@ static void
 update_guesses(const step *taken)
 {
     tp_status rc = taken->seen.status;
+    if (taken->verb == LIST || taken->verb == NOTE)
+        return;
     if (rc == TP_OK || rc == TP_NOTABLE)
         world.missing[taken->table] = rc == TP_NOTABLE || taken->verb == DROP;
     if (rc == TP_OK && taken->table == QUEUE && (taken->verb == APPEND || taken->verb == DROP))
@@ -143,7 +145,7 @@ take_steps(attempt *work)
         if (one_in(bulk ? 10 : 2))
             fiber_pause(one_in(30) ? below(3000) : below(50));
     }
-    while (work->depth > 0) {
+    while (work->depth > 0 && !one_in(20)) { /* Else the outermost is aborted under them. */
         end_child(work, !one_in(3));
         end_failed_children(work);
     }
@@ -261,14 +263,17 @@ transact(deed *doer, value_buffer *buffer)
     tp_error err;
     if (tolerate(tp_begin(world.db, &options, &work.family[0], &err), &err) != TP_OK)
         return;
+    doer->txn = work.family[0];
     doer->id = tp_txn_id(work.family[0]);
     doer->has_token = options.token.size > 0;
     trace("#%" PRId64 " begins as transaction %" PRIu64, doer->number, doer->id);
 
     take_steps(&work);
-    if (work.writing && alive(&work))
+    bool abandoning = work.depth > 0;
+    if (work.writing && !abandoning && alive(&work))
         sign_ledger(&work);
-    if (!alive(&work) || one_in(doer->step_count > 8 ? 3 : 8))
+    doer->txn = NULL;
+    if (abandoning || !alive(&work) || one_in(doer->step_count > 8 ? 3 : 8))
         finish(&work, false);
     else if (work.writing && one_in(15))
         prepare(&work);

@@ -137,10 +137,10 @@ const char *
 step_text(const step *taken)
 {
     static const char *const verbs[VERBS] = {
-        "get",        "scan",     "count", "verify",       "page-read",  "put",
-        "insert",     "update",   "incr",  "delete",       "append",     "put-at",
-        "delete-at",  "create",   "drop",  "index-create", "index-drop", "page-alloc",
-        "page-write", "page-add", "nest",  "keep",         "discard"};
+        "get",        "scan",     "count",  "verify",       "list",       "version", "page-read",
+        "put",        "insert",   "update", "incr",         "delete",     "append",  "put-at",
+        "delete-at",  "create",   "drop",   "index-create", "index-drop", "note",    "page-alloc",
+        "page-write", "page-add", "nest",   "keep",         "discard"};
     static char text[200];
     if (taken->verb >= NEST)
         return verbs[taken->verb];

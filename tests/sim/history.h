@@ -32,6 +32,7 @@ typedef enum doubt {
 typedef struct deed {
     int64_t number; /* Also its token and its gid, if it has them. */
     uint64_t id;
+    tp_txn *txn; /* In its own life, until it begins to end. */
     unsigned life;
     bool has_token, prepares, killed;
     bool may_survive; /* A commit was asked for, or decided on, and not refused. */

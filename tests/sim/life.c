@@ -83,7 +83,7 @@ invite_faults(void)
         if (kind == FAULT_SPACE)
             disk_limit(one_in(2) ? 0 : below(64 * KIB));
         else
-            faults.odds[kind] = 4U << below(7);
+            faults.odds[kind] = one_in(20) ? 1 : 4U << below(7);
     } while (one_in(4));
 }
 
@@ -92,7 +92,7 @@ invite_faults(void)
 static temperament
 choose_temperament(void)
 {
-    temperament temper = {.keys = 8U << below(5),
+    temperament temper = {.keys = one_in(12) ? 400 : 8U << below(5),
                           .value_bytes = 100U << below(5),
                           .large_odds = one_in(3) ? 0 : 8U << below(4),
                           .schema_odds = 30U << below(6),
@@ -119,15 +119,15 @@ choose_options(void)
     options.report = report;
     options.record_types = &adding_type;
     options.record_type_count = 1;
-    options.cache_bytes = (size_t)256 * KIB;
+    options.cache_bytes = TP_POOL_BYTES_MIN << (one_in(8) ? 1 : 0);
     options.sync = one_in(3) ? between(TP_SYNC_WRITE, TP_SYNC_OFF) : TP_SYNC_FULL;
-    options.lock_timeout_ms = 2U << below(5);
+    options.lock_timeout_ms = one_in(30) ? 1200 : 2U << below(5);
     options.lock_escalation = 4U << below(6);
     options.checkpoint_bytes = 16 * KIB << below(5);
     options.checkpoint_ms = one_in(8) ? between(1, 20) : 60000;
     options.log_keep_bytes = one_in(10) ? below(100 * KIB) : 0;
     options.log_segment_bytes = world.temper.segment_bytes;
-    options.token_memory_ms = 10 * MINUTE_MS;
+    options.token_memory_ms = 20 * MINUTE_MS;
     options.group_active = one_in(5) ? between(1, 4) : 0;
     return options;
 }
@@ -206,8 +206,9 @@ work(void)
         fiber_spawn(operator_main, NULL);
 
     bool stormy = one_in(3);
+    bool endless = one_in(8);
     while (world.clients + world.operators > 0) {
-        if (stormy && one_in(4))
+        if (stormy && !endless && one_in(4))
             calm();
         else if (stormy)
             invite_faults();
@@ -254,7 +255,7 @@ live(void *argument)
         /* The locks of the prepared would stop an audit, so one that leaves them must wait. */
         if (audit_prepared() == 0 || last || history.count > DEEDS_MAX / 2 || one_in(2)) {
             audit();
-            clock_advance(below(MINUTE_MS) * UINT64_C(1000)); /* So that old tokens expire. */
+            clock_advance(below(2 * MINUTE_MS) * UINT64_C(1000)); /* So that old tokens expire. */
         }
         if (!last) {
             fuse_set(between(1, 50U << below(6)));

@@ -270,9 +270,33 @@ index_entries(const table *in)
     return entries;
 }
 
+/* A version that is given out twice must stand for the same rows. */
+static void
+check_version(const table *in, int64_t version)
+{
+    static struct {
+        int64_t version;
+        uint64_t digest;
+    } given[256];
+    if (version == ABSENT)
+        return;
+    sighting all = {0};
+    for (size_t i = 0; i < in->count; i++)
+        sight(&all, in->rows[i]);
+    size_t at = (size_t)version % TP_COUNT_OF(given);
+    require(given[at].version != version || given[at].digest == all.digest,
+            "a table changed, and its version did not");
+    given[at].version = version;
+    given[at].digest = all.digest;
+}
+
 static tp_status
 on_table(table *in, const step *taken, sighting *seen)
 {
+    for (table_id id = 0; taken->verb == LIST && id < TABLES; id++)
+        seen->digest += (uint64_t)tables[id].exists << id;
+    if (taken->verb == LIST || taken->verb == NOTE)
+        return TP_OK;
     if (taken->verb == CREATE)
         in->exists = true;
     if (!in->exists)
@@ -280,6 +304,9 @@ on_table(table *in, const step *taken, sighting *seen)
 
     switch (taken->verb) {
     case CREATE:
+        return TP_OK;
+    case VERSION:
+        check_version(in, taken->row.digest);
         return TP_OK;
     case DROP:
         memset(in, 0, offsetof(table, rows));

@@ -57,7 +57,7 @@ static void
 resize_cache(void)
 {
     tp_error err;
-    size_t bytes = world.options.cache_bytes << below(3);
+    size_t bytes = TP_POOL_BYTES_MIN << (one_in(2) ? 0 : below(3));
     trace("resize the cache to %zu", bytes);
 
     /* The public call refuses a cache as small as ours usually is. */
@@ -75,6 +75,10 @@ kill_one(void)
     tp_error err;
     trace("#%" PRId64 " is killed", doer->number);
     doer->killed = true;
+    if (doer->txn != NULL && one_in(2)) {
+        tp_txn_interrupt(doer->txn, TP_ABORTED, "the client hung up");
+        return;
+    }
     tp_status rc = tp_kill(world.db, doer->id, &err);
     if (rc != TP_NOTXN && !(rc == TP_INVALID && doer->prepares))
         tolerate(rc, &err);

@@ -227,6 +227,28 @@ perform_on_key(tp_txn *txn, step *taken, value_buffer *buffer, tp_error *err)
     }
 }
 
+static void
+sight_table(void *context, const char *name)
+{
+    for (table_id table = 0; table < TABLES; table++) {
+        if (strcmp(name, table_names[table]) == 0)
+            ((sighting *)context)->digest += 1U << table;
+    }
+}
+
+static tp_status
+read_version(tp_txn *txn, step *taken, tp_error *err)
+{
+    char version[TP_TABLE_VERSION_BYTES];
+    tp_status rc = tp_table_version(txn, table_names[taken->table], version, err);
+    sighting letters = {0};
+    for (const char *at = version; rc == TP_OK && *at != '\0'; at++)
+        sight(&letters, row_of(*at));
+    if (letters.count > 0)
+        taken->row.digest = (int64_t)(letters.digest / 2);
+    return rc;
+}
+
 static tp_status
 dispatch(tp_txn *txn, step *taken, value_buffer *buffer, tp_error *err)
 {
@@ -235,6 +257,13 @@ dispatch(tp_txn *txn, step *taken, value_buffer *buffer, tp_error *err)
     position last;
     tp_status rc;
     switch (taken->verb) {
+    case LIST:
+        return tp_tables(txn, sight_table, &taken->seen, err);
+    case VERSION:
+        return read_version(txn, taken, err);
+    case NOTE:
+        return tp_log_append(txn, "note", tp_bytes_of(buffer->bytes, taken->size), &(tp_lsn){0},
+                             err);
     case CREATE:
         return tp_create(txn, table, &table_schemas[taken->table], true, err);
     case DROP:

@@ -44,6 +44,8 @@ typedef enum verb {
     SCAN,
     COUNT,
     VERIFY,
+    LIST,    /* The tables. */
+    VERSION, /* For a client cache; it goes in row.digest, which stays ABSENT if there is none. */
     PAGE_READ,
     PUT, /* From here on they write. */
     INSERT,
@@ -57,6 +59,7 @@ typedef enum verb {
     DROP,
     INDEX_CREATE,
     INDEX_DROP,
+    NOTE, /* An inert log record. */
     PAGE_ALLOC,
     PAGE_WRITE,
     PAGE_ADD, /* By a log record type of our own. */
