@@ -110,8 +110,8 @@ tp_number_format(tp_value number, char text[TP_NUMBER_TEXT_BYTES])
     /* Fifteen digits hide the error of any shorter decimal, except where precision runs out. */
     locale_t before = enter_c_locale();
     for (int digits = fpclassify(number.as.real) == FP_SUBNORMAL ? 1 : 15; digits <= 17; digits++) {
-        (void)snprintf(text, TP_NUMBER_TEXT_BYTES, "%.*g", digits, number.as.real);
-        if (strtod(text, NULL) == number.as.real)
+        int size = snprintf(text, TP_NUMBER_TEXT_BYTES, "%.*g", digits, number.as.real);
+        if (size < TP_NUMBER_TEXT_BYTES && strtod(text, NULL) == number.as.real)
             break;
     }
     leave_c_locale(before);
