@@ -1,10 +1,11 @@
 """libtpdb: the cases of tests/c/db3.c with each of the dbflags, and beside other programs."""
 
 import re
+import subprocess
 
 import pytest
 
-from harness import BUILD, ROOT, run, run_driver
+from harness import BUILD, ROOT, environment, run, run_driver
 from harness.programs import built
 
 CASES = re.findall(r"CASE\((\w+)\)", (ROOT / "tests/c/db3.c").read_text())
@@ -60,6 +61,24 @@ def test_holes_left_by_other_clients_move_with_their_neighbours(server, client):
     assert (
         client("TP.SCAN", "-", "list")[1] == b"1 y....... 2 x....... 3 bbbbbbbb 6 eeeeeeee".split()
     )
+
+
+def test_a_handle_reconnects_between_transactions_and_never_inside_one(start_server):
+    server = start_server("--lock-timeout", "20ms")
+    with subprocess.Popen(
+        [built("tests/db3"), "outlive_the_daemon", server.dir],
+        env=environment({"TP_DBFLAGS": "DB_SHARED"}),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as driver:
+        for action in driver.stdout:
+            if action == "lock\n":
+                server.connect().pipeline(("TP.BEGIN", "x"), ("TP.GET", "x", "tree", "k"))
+            else:
+                getattr(server, action.strip())()
+            print(file=driver.stdin, flush=True)
+    assert driver.returncode == 0
 
 
 @pytest.mark.unsanitized

@@ -1,6 +1,7 @@
 """The programs of docs/examples: run, aborted and crashed."""
 
 import random
+import re
 import subprocess
 
 import pytest
@@ -121,6 +122,26 @@ def test_the_bitmap_is_undone_by_an_abort_and_by_a_crash(server):
     server.wait()
     assert server.start().connect().stats()["recovered_aborts"] == 1
     assert bitmap(server.url, "used").stdout == "0 1 2\n"
+
+
+def test_the_snippets_of_the_manual_hold(server, scratch):
+    manual = (ROOT / "docs/toolkit.md").read_text()
+    source = " ".join((EXAMPLES / "hashtable.c").read_text().split())
+    for snippet in re.findall(r"```c\n(.*?)```", manual, re.DOTALL):
+        assert " ".join(snippet.split()) in source
+
+    pages, two_phase = re.findall(r"```tcl\n(.*?)```", manual, re.DOTALL)
+    script = f"""
+        db buf alloc bitmap
+        {pages}
+        foreach bank {{east west}} {{
+            tp::connect $bank file:{scratch}/$bank
+            $bank create accounts -key text -value int
+        }}
+        {two_phase}
+        list [bitmap::used db] [east get accounts ada] [west get accounts ada]
+    """
+    assert with_bitmap(server.url, script) == "0 -30 30"
 
 
 @pytest.mark.threads

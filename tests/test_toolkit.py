@@ -112,6 +112,26 @@ def test_page_writes_are_redone_and_undone_after_a_crash(server):
     assert server.connect().map("TP.LOG.READ", note)["data"] == b"inert"
 
 
+@pytest.mark.parametrize("ending", ["commit", "abort", "prepare"])
+def test_a_pin_may_outlast_its_table(server, client, ending):
+    db = begin(server)
+    pin(db, 1)
+    db("drop", "blocks")
+    db("begin")
+    db("create", "blocks", type="raw")
+    with raises("NOTLOCKED"):
+        db("buf write", "blocks", 1, 0, "through the old table's pin")
+    db("abort")
+    db("begin")
+    db("create", "brief", type="raw")
+    db("buf get", "brief", db("buf alloc", "brief"))
+    db("abort")
+    client("TP.CACHE.EMPTY")
+    db(ending, *["g"] * (ending == "prepare"))
+    client("TP.CACHE.EMPTY")
+    assert client.stats()["cache_pinned_pages"] == 0
+
+
 def test_pins_cannot_starve_the_pool(server, client):
     client.pipeline(*[("TP.BUF.ALLOC", "-", "blocks")] * 160)
     refusals = Counter()

@@ -259,6 +259,21 @@ a_file_with_no_name_leaves_nothing_behind(const char *dir)
     CHECK(rmdir(parent) == 0);
 }
 
+static void
+a_bare_name_is_a_table_in_the_current_directory(const char *dir)
+{
+    DB *by_path = btree(dir, NULL);
+    CHECK(chdir(dir) == 0);
+    DB *by_name = opened(dbopen("tree", O_RDWR, 0, DB_BTREE, dbflags, NULL));
+    CHECK(chdir("/") == 0);
+    OK(txn_begin());
+    OK(by_name->put(by_name, TEXT("k"), TEXT("v"), 0));
+    CHECK(holds(by_path, TEXT("k"), "v"));
+    OK(txn_commit());
+    OK(by_name->close(by_name));
+    OK(by_path->close(by_path));
+}
+
 /* ---- Records ---- */
 
 static void
@@ -333,6 +348,39 @@ insert_twice_and_delete(const char *dir)
     OK(db->put(db, NUMBER(2), TEXT("x"), R_IBEFORE));
     OK(db->put(db, NUMBER(1), TEXT("y"), R_IAFTER));
     OK(db->del(db, NUMBER(1), 0));
+    OK(db->close(db));
+}
+
+static void
+ask_test_to(const char *action)
+{
+    CHECK(puts(action) != EOF && fflush(stdout) == 0 && getchar() == '\n');
+}
+
+/* Not a case either: tests/test_db3.py does what it is asked to. */
+static void
+outlive_the_daemon(const char *dir)
+{
+    DB *db = btree(dir, NULL);
+    OK(txn_begin());
+    OK(db->put(db, TEXT("first half"), TEXT("v"), 0));
+    ask_test_to("kill_and_restart");
+    RETURNS(true, db->put(db, TEXT("second half"), TEXT("v"), 0) == RET_ERROR &&
+                      (errno == ECONNRESET || errno == ECONNREFUSED));
+    FAILS(ECANCELED, db->put(db, TEXT("second half"), TEXT("v"), 0));
+    FAILS(ECANCELED, txn_commit());
+    CHECK(holds(db, TEXT("first half"), NULL) && holds(db, TEXT("second half"), NULL));
+
+    ask_test_to("stop");
+    OK(txn_begin());
+    FAILS(ECONNREFUSED, db->put(db, TEXT("first half"), TEXT("v"), 0));
+    ask_test_to("start");
+    FAILS(ECANCELED, db->put(db, TEXT("second half"), TEXT("v"), 0));
+    OK(txn_abort());
+    OK(db->put(db, TEXT("k"), TEXT("v"), 0));
+
+    ask_test_to("lock");
+    FAILS(ETIMEDOUT, db->del(db, TEXT("k"), 0));
     OK(db->close(db));
 }
 
@@ -780,6 +828,7 @@ main(int argc, char **argv)
         CASE(an_existing_file_keeps_its_kind),
         CASE(bad_arguments_change_nothing),
         CASE(a_file_with_no_name_leaves_nothing_behind),
+        CASE(a_bare_name_is_a_table_in_the_current_directory),
         CASE(a_result_can_be_handed_back),
         CASE(records_are_padded_and_renumbered),
         CASE(renumbering_moves_more_records_than_one_scan_gives),
@@ -793,6 +842,7 @@ main(int argc, char **argv)
         CASE(txn_belongs_to_its_thread),
         CASE(txn_is_shared_among_processes_through_the_daemon),
         {"insert_twice_and_delete", insert_twice_and_delete},
+        {"outlive_the_daemon", outlive_the_daemon},
     };
     const char *mode = getenv("TP_DBFLAGS");
     CHECK(mode != NULL);
