@@ -203,6 +203,17 @@ def test_long_work_shows_progress_unless_quiet(server, client):
         assert "verifying" not in quiet.expect("No damage")
 
 
+def test_timeout_gives_up_on_a_silent_server(start_server):
+    server = start_server("--lock-timeout", "1min")
+    client = server.connect()
+    client("TP.CREATE", "-", "t")
+    client("TP.BEGIN", "x")
+    client("TP.PUT", "x", "t", "k", "v")
+    complaint = run_tpctl("verify", server.url, "--timeout", 1, status=1).stderr
+    assert "did not answer in time" in complaint
+    assert "\r" not in complaint  # Progress is in plain lines where there is no terminal.
+
+
 # ---- Users ----
 
 
