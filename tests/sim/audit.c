@@ -154,18 +154,10 @@ audit_tokens(void)
 void
 audit(void)
 {
-    bool resolved = false;
     for (deed *doer = history.deeds; doer < history.deeds + history.count; doer++) {
-        if (doer->doubt == IN_DOUBT) {
+        if (doer->doubt == IN_DOUBT)
             resolve(doer);
-            resolved = true;
-        }
     }
-    tp_error err;
-    tp_lsn durable;
-    if (resolved)
-        insist(tp_log_flush(world.db, 0, &durable, &err), &err);
-
     if (world.backup == BACKUP_COMPLETE)
         audit_backup();
     world.backup = NO_BACKUP;

@@ -210,8 +210,7 @@ resolve(deed *doer)
     tp_status rc = tp_resolve(world.db, deed_name(doer, gid), doer->may_survive, &err);
     if (tolerate(rc, &err) != TP_OK)
         return;
-    if (reply_promise() == PROMISE_POWER_CUT)
-        doer->doubt = NOT_IN_DOUBT;
+    doer->doubt = NOT_IN_DOUBT;
     acknowledge(doer);
 }
 

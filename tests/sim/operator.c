@@ -35,6 +35,19 @@ flush_log(void)
         history_flushed(world.life_began_at, began_at);
 }
 
+/* In every sync mode the log is flushed within a second, and the time that the disk takes. */
+static void
+linger(void)
+{
+    if (reply_promise() == PROMISE_POWER_CUT || !one_in(3))
+        return;
+    uint64_t began_at = history_tick();
+    fiber_pause(1100000);
+    if (!database_stopped())
+        history_flushed(world.life_began_at, began_at);
+    tempt_fate(1, 1);
+}
+
 static void
 check_log_order(void *context, const tp_log_entry *entry)
 {
@@ -102,8 +115,8 @@ ask_outcome(void)
     require(fate != TP_FATE_PREPARED || doer->prepares, "#%s was never prepared", token);
     require(fate != TP_FATE_COMMITTED || doer->may_survive, "#%s was never committed", token);
     doer->barred |= fate == TP_FATE_ABORTED;
-    if (fate == TP_FATE_COMMITTED && doer->promise < reply_promise())
-        doer->promise = reply_promise();
+    if (fate == TP_FATE_COMMITTED)
+        doer->promise = PROMISE_POWER_CUT;
     tempt_fate(4, 2);
 }
 
@@ -152,7 +165,7 @@ operator_main(void *argument)
 {
     static void (*const chores[])(void) = {checkpoint,   checkpoint,  flush_log,   read_log,
                                            resize_cache, kill_one,    ask_outcome, ask_outcome,
-                                           resolve_one,  resolve_one, back_up};
+                                           resolve_one,  resolve_one, back_up,     linger};
     (void)argument;
     for (fiber_pause(below(4000)); world.clients > 0; fiber_pause(below(6000))) {
         if (!database_stopped())
