@@ -113,14 +113,12 @@ def test_page_writes_are_redone_and_undone_after_a_crash(server):
 
 
 @pytest.mark.parametrize("ending", ["commit", "abort", "prepare"])
-def test_a_pin_may_outlast_its_table(server, client, ending):
+def test_a_pinned_table_cannot_be_dropped_but_its_creation_can_be_undone(server, client, ending):
     db = begin(server)
     pin(db, 1)
-    db("drop", "blocks")
     db("begin")
-    db("create", "blocks", type="raw")
-    with raises("NOTLOCKED"):
-        db("buf write", "blocks", 1, 0, "through the old table's pin")
+    with raises("INVALID", "unpin"):
+        db("drop", "blocks")
     db("abort")
     db("begin")
     db("create", "brief", type="raw")
