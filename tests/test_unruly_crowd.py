@@ -7,6 +7,7 @@ import struct
 from contextlib import suppress
 
 import pytest
+
 from harness import encode, wait_until
 
 SEED = int(os.environ.get("TP_SEED", "1"))

@@ -56,6 +56,11 @@ struct tp_scheduler {
     tp_fiber *running;
     size_t busy_count;
 
+    /*
+     * A woken fiber has often just been granted a lock.  Were new requests to run first, they would
+     * queue up behind that lock, and the convoy would never clear.
+     */
+    fiber_queue woken;
     fiber_queue ready;
     fiber_queue yielded;
     fiber_queue napping; /* Soonest first. */
@@ -76,10 +81,10 @@ struct tp_scheduler {
 /* ---- Sleeping and waking ---- */
 
 static void
-make_ready(tp_fiber *fiber)
+make_woken(tp_fiber *fiber)
 {
     fiber->state = READY;
-    TAILQ_INSERT_TAIL(&fiber->scheduler->ready, fiber, link);
+    TAILQ_INSERT_TAIL(&fiber->scheduler->woken, fiber, link);
 }
 
 void
@@ -92,7 +97,7 @@ tp_fiber_wake(tp_fiber *fiber)
     else
         event_del(fiber->alarm);
     fiber->napping = false;
-    make_ready(fiber);
+    make_woken(fiber);
 }
 
 bool
@@ -275,8 +280,9 @@ tp_fiber_start(tp_scheduler *scheduler, const tp_task *task, void *argument)
     fiber->task = *task;
     fiber->started = false;
     fiber->argument = argument;
+    fiber->state = READY;
+    TAILQ_INSERT_TAIL(&scheduler->ready, fiber, link);
     scheduler->busy_count++;
-    make_ready(fiber);
     return fiber;
 }
 
@@ -337,13 +343,17 @@ tp_scheduler_run(tp_scheduler *scheduler)
 {
     assert(scheduler->running == NULL);
     for (tp_job *job = tp_workers_collect(scheduler->workers); job != NULL; job = job->next_done)
-        make_ready(job->owner);
+        make_woken(job->owner);
 
-    for (size_t i = 0; i < RESUMES_PER_RUN && !TAILQ_EMPTY(&scheduler->ready); i++) {
-        tp_fiber *fiber = TAILQ_FIRST(&scheduler->ready);
-        TAILQ_REMOVE(&scheduler->ready, fiber, link);
+    for (size_t i = 0; i < RESUMES_PER_RUN; i++) {
+        fiber_queue *queue = TAILQ_EMPTY(&scheduler->woken) ? &scheduler->ready : &scheduler->woken;
+        tp_fiber *fiber = TAILQ_FIRST(queue);
+        if (fiber == NULL)
+            return;
+        TAILQ_REMOVE(queue, fiber, link);
         resume(scheduler, fiber);
     }
+    TAILQ_CONCAT(&scheduler->woken, &scheduler->ready, link); /* They have waited long enough. */
 }
 
 void
@@ -364,8 +374,9 @@ tp_scheduler_poll(tp_scheduler *scheduler)
     fiber_queue yielded = TAILQ_HEAD_INITIALIZER(yielded);
     TAILQ_CONCAT(&yielded, &scheduler->yielded, link);
 
-    bool idle = TAILQ_EMPTY(&scheduler->ready) && TAILQ_EMPTY(&yielded) &&
-                now_us >= scheduler->poll_until_us && !scheduler->stays_awake;
+    bool idle = TAILQ_EMPTY(&scheduler->woken) && TAILQ_EMPTY(&scheduler->ready) &&
+                TAILQ_EMPTY(&yielded) && now_us >= scheduler->poll_until_us &&
+                !scheduler->stays_awake;
     scheduler->stays_awake = false;
     bool sleeps = idle && tp_workers_doze(scheduler->workers);
     int result = event_base_loop(scheduler->base, EVLOOP_ONCE | (sleeps ? 0 : EVLOOP_NONBLOCK));
@@ -470,6 +481,7 @@ tp_scheduler_open(struct event_base *base, uint64_t poll_us)
         .poll_us = poll_us,
         .nap_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK),
     };
+    TAILQ_INIT(&scheduler->woken);
     TAILQ_INIT(&scheduler->ready);
     TAILQ_INIT(&scheduler->yielded);
     TAILQ_INIT(&scheduler->napping);
