@@ -12,7 +12,7 @@ import threading
 
 import pytest
 
-from harness import TPCTL, environment, run, run_tpctl, wait_until
+from harness import TPCTL, TPSERVER, environment, run, run_tpctl, wait_until
 from harness.programs import PATIENCE_S
 from harness.relay import Relay
 
@@ -201,6 +201,12 @@ def test_edited_manifest_is_refused(backup, tmp_path):
 
     manifest.write_bytes(sound.replace("\n", "\r\n").encode("utf-8-sig"))
     run_tpctl("restore", backup, tmp_path / "new")
+
+
+def test_backup_cannot_be_served_as_an_empty_database(backup):
+    before = contents(backup)
+    assert "tpctl restore" in run(TPSERVER, "--dir", backup, status=1).stderr
+    assert contents(backup) == before
 
 
 def test_nothing_is_ever_written_over(backup, tmp_path):

@@ -7,6 +7,9 @@
 /* The control file's name until all else is made: its presence marks an unfinished attempt. */
 #define NEW_CONTROL_NAME "control.new"
 
+/* The first file that "tpctl backup" writes. */
+#define BACKUP_SIGN_NAME TP_DATA_PREFIX ".0000000001.bak"
+
 tp_options
 tp_options_default(void)
 {
@@ -149,9 +152,15 @@ clear_numbered(tp_db *db, const char *prefix, bool remove, size_t *count, tp_err
 static tp_status
 clear_unfinished(tp_db *db, tp_error *err)
 {
-    bool unfinished = false;
+    bool backup = false, unfinished = false;
     size_t count = 0;
-    tp_status rc = tp_dir_has(&db->dir, NEW_CONTROL_NAME, &unfinished, err);
+    tp_status rc = tp_dir_has(&db->dir, BACKUP_SIGN_NAME, &backup, err);
+    if (rc == TP_OK && backup)
+        return tp_fail(err, TP_INVALID,
+                       "\"%s\" is a backup; make a database from it with tpctl restore",
+                       db->dir.path);
+    if (rc == TP_OK)
+        rc = tp_dir_has(&db->dir, NEW_CONTROL_NAME, &unfinished, err);
     bool remove = unfinished && db->settings.create;
     if (rc == TP_OK)
         rc = clear_numbered(db, TP_LOG_PREFIX, remove, &count, err);
