@@ -19,14 +19,42 @@
 #endif
 
 #ifdef CRC_TARGET
+/* The instruction can have three sums under way at once, so a page is summed in thirds. */
+#define LANE_BYTES ((size_t)2720)
+#define LANE_FACTOR 0x5aa1f3cfU /* x to the power 8 * LANE_BYTES - 33, modulo the polynomial. */
+
+static uint64_t
+word_at(const uint8_t *data)
+{
+    uint64_t word;
+    memcpy(&word, data, sizeof word);
+    return word;
+}
+
+/* What a sum would become over a lane of zeros. */
+__attribute__((target(CRC_TARGET))) static uint32_t
+skip_lane(uint32_t crc)
+{
+    uint64_t product = 0;
+    for (uint32_t bits = LANE_FACTOR; bits != 0; bits &= bits - 1)
+        product ^= (uint64_t)crc << __builtin_ctz(bits);
+    return CRC_WORD(0, product);
+}
+
 __attribute__((target(CRC_TARGET))) static uint32_t
 crc_in_hardware(uint32_t crc, const uint8_t *data, size_t size)
 {
-    for (; size >= sizeof(uint64_t); data += sizeof(uint64_t), size -= sizeof(uint64_t)) {
-        uint64_t word;
-        memcpy(&word, data, sizeof word);
-        crc = CRC_WORD(crc, word);
+    for (; size >= 3 * LANE_BYTES; data += 3 * LANE_BYTES, size -= 3 * LANE_BYTES) {
+        uint32_t second = 0, third = 0;
+        for (const uint8_t *at = data; at < data + LANE_BYTES; at += sizeof(uint64_t)) {
+            crc = CRC_WORD(crc, word_at(at));
+            second = CRC_WORD(second, word_at(at + LANE_BYTES));
+            third = CRC_WORD(third, word_at(at + 2 * LANE_BYTES));
+        }
+        crc = skip_lane(skip_lane(crc) ^ second) ^ third;
     }
+    for (; size >= sizeof(uint64_t); data += sizeof(uint64_t), size -= sizeof(uint64_t))
+        crc = CRC_WORD(crc, word_at(data));
     for (; size > 0; size--)
         crc = CRC_BYTE(crc, *data++);
     return crc;
