@@ -1,8 +1,8 @@
 /*
  * lmdb.c - LMDB, with integer keys and a read transaction that is reused.
  *
- * It has no log.  Unsynced, it writes through its map, which survives a crash of the process.
- * Durable commits cannot share a flush: a power cut may corrupt it after any unsynced commit.
+ * It has no log, so durable commits cannot share a flush.  The variant "writemap" is faster when
+ * not synced, but lmdb.h then gives up atomicity after a power cut, which the others keep.
  */
 #include "bench/c/store.h"
 
@@ -46,12 +46,13 @@ store_version(void)
 void
 store_open(const tpcb_options *options)
 {
+    unsigned mapping = strcmp(options->variant, "writemap") == 0 ? MDB_WRITEMAP : 0;
     must(mdb_env_create(&env));
     must(mdb_env_set_maxdbs(env, TPCB_TABLES));
     must(mdb_env_set_maxreaders(env, options->clients + 1));
     must(mdb_env_set_mapsize(env, ((size_t)options->accounts / 1000000 + 8) << 28));
     must(mdb_env_open(env, options->target,
-                      MDB_NOTLS | (options->durable ? 0 : MDB_NOSYNC | MDB_WRITEMAP), 0600));
+                      MDB_NOTLS | (options->durable ? 0 : MDB_NOSYNC) | mapping, 0600));
 
     MDB_txn *txn = begin(0);
     for (tpcb_table table = 0; table < TPCB_TABLES; table++)

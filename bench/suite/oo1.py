@@ -82,8 +82,8 @@ def _table(title: str, results: Mapping[str, Series]) -> Table:
         [
             name,
             *(series.median(each, key) for each in OPERATIONS for key in ("cold_ms", "warm_ms")),
-            f"{series.median('forward', 'round_trips'):,.0f}",
-            f"{series.median('forward', 'cold_page_reads'):,.0f}",
+            series.median("forward", "round_trips"),
+            series.median("forward", "cold_page_reads"),
             series.median("delay_ms") if series.has("delay_ms") else "",
         ]
         for name, series in results.items()

@@ -65,6 +65,7 @@ def sockets(lab: Lab) -> Report:
 
     our_names = [name for name in calls if name.startswith("tpserver")]
     postgres_name, postgres_best = best(results, (f"PostgreSQL, {n}" for n in postgres_counts))
+    best_count = postgres_name.removeprefix("PostgreSQL, ")
     lone_name, lone_best = best(results, ("Redis, 1", "PostgreSQL, 1"))
     our_p99, redis_p99 = (results[f"{who}, 64"].median("p99_ms") for who in ("tpserver", "Redis"))
     work = "socket, durable, one call"
@@ -78,7 +79,12 @@ def sockets(lab: Lab) -> Report:
         ),
         at_least(
             f"{work}, 64 clients",
-            *(7, rate("tpserver, 64"), f"the best of {postgres_name} clients", postgres_best),
+            *(
+                7,
+                rate("tpserver, 64"),
+                f"PostgreSQL at its best, {best_count} clients",
+                postgres_best,
+            ),
         ),
         at_least(
             f"{work}, 1 client",
@@ -108,11 +114,9 @@ def sockets(lab: Lab) -> Report:
     return Report(results, tables, targets, chart)
 
 
-def _libraries(lab: Lab, mode: str, **options: object) -> dict[str, Series]:
+def _libraries(lab: Lab, mode: str, **options: object) -> dict[str, Contender]:
     stores = {"libtp": "libtp", **LIBRARIES}
-    return lab.in_turns(
-        {name: lab.linked(store, mode, None, **options) for store, name in stores.items()}
-    )
+    return {name: lab.linked(store, mode, None, **options) for store, name in stores.items()}
 
 
 def _against(results: dict[str, Series], work: str, factor: float, peer: str = "") -> Report:
@@ -126,18 +130,22 @@ def _against(results: dict[str, Series], work: str, factor: float, peer: str = "
 
 def unsynced(lab: Lab) -> Report:
     """linked into C, log written but not synced"""
-    return _against(_libraries(lab, "write"), "linked C, not synced, 1 thread", 2)
+    weaker = {"LMDB, writable map (weaker)": lab.linked("lmdb", "write", variant="writemap")}
+    return _against(
+        lab.in_turns(_libraries(lab, "write") | weaker), "linked C, not synced, 1 thread", 2
+    )
 
 
 def durable(lab: Lab) -> Report:
     """linked into C, durable, 16 threads"""
-    results = _libraries(lab, "write", durable=True, clients=16)
+    results = lab.in_turns(_libraries(lab, "write", durable=True, clients=16))
     return _against(results, "linked C, durable, 16 threads", 1.25)
 
 
 def readonly(lab: Lab) -> Report:
     """linked into C, the three reads alone"""
-    return _against(_libraries(lab, "read"), "linked C, read-only, 1 thread", 1, "WiredTiger")
+    results = lab.in_turns(_libraries(lab, "read"))
+    return _against(results, "linked C, read-only, 1 thread", 1, "WiredTiger")
 
 
 def large(lab: Lab) -> Report:
@@ -194,7 +202,7 @@ def _beside(load: Contender, action: Callable[[], object], after_s: float) -> Sa
         start = time.monotonic()
         action()
         action_s = time.monotonic() - start
-        return {**running.result(), "action_s": action_s}
+        return {**running.result(), "action_s": round(action_s, 3)}
 
 
 def pauses(lab: Lab) -> Report:

@@ -14,7 +14,7 @@ DOCS = ROOT / "docs"
 
 def number(value: float) -> str:
     """Three significant digits, or all those before the point."""
-    if abs(value) >= 99.95 or value == 0:
+    if abs(value) >= 99.95 or value == round(value):
         return f"{value:,.0f}"
     exponent = int(f"{value:.2e}".partition("e")[2])
     return f"{value:.{2 - exponent}f}"
@@ -55,7 +55,12 @@ class Target:
 
 def at_least(work: str, factor: float, ours: float, peer: str, theirs: float) -> Target:
     ratio = ours / theirs
-    return Target(work, f"{factor:g} times {peer}", f"{number(ratio)} times", ratio >= factor)
+    return Target(
+        work,
+        f"{factor:g} times {peer}" if factor != 1 else f"at least {peer}",
+        f"{number(ratio)} times",
+        ratio >= factor,
+    )
 
 
 def at_most(work: str, limit: float, measured: float, unit: str) -> Target:
