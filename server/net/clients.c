@@ -111,7 +111,7 @@ static void
 yield(void *context)
 {
     tp_clients *clients = context;
-    tp_fiber_yield(clients->scheduler);
+    tp_fiber_pace(clients->scheduler);
 }
 
 static bool

@@ -9,7 +9,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define TURN_US 1000 /* How long a pipeline runs before others get their turn. */
 #define WATCH_US                                                                                   \
     10000 /* A shorter wait is not worth a write of its own, nor a look at the peer.               \
            */
@@ -189,9 +188,7 @@ static uint64_t
 share_the_loop(tp_connection *self)
 {
     uint64_t now_us = tp_clock_us();
-    if (self->turn_end_us == 0) {
-        self->turn_end_us = now_us + TURN_US;
-    } else if (now_us >= self->turn_end_us) {
+    if (tp_fiber_turn_is_over(self->clients->scheduler, now_us)) {
         send_replies(self);
         tp_fiber_yield(self->clients->scheduler);
     }
@@ -356,7 +353,6 @@ static void
 serve(void *argument)
 {
     tp_connection *self = argument;
-    self->turn_end_us = 0;
     self->answered = true;
     for (;;) {
         step *next = next_step(self);
@@ -392,9 +388,7 @@ watch(void *argument)
 static void
 on_resume(void *argument)
 {
-    tp_connection *self = argument;
-    self->turn_end_us = 0;
-    limit_reply(self);
+    limit_reply(argument);
 }
 
 static const tp_task serving = {.run = serve, .on_pause = watch, .on_resume = on_resume};

@@ -31,7 +31,6 @@ struct tp_connection {
 
     tp_stream stream;
     tp_gate_ticket ticket;
-    uint64_t turn_end_us;
     uint64_t progress_us;  /* When it last ran a request or moved a good deal of data, */
     size_t progress_bytes; /* and how much has moved since. */
     uint64_t deadline_us;  /* For logging in, or for closing. */

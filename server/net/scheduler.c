@@ -12,6 +12,8 @@
 /* As much as a main thread has, so that a script can nest as deeply here as in tclsh. */
 #define STACK_BYTES ((size_t)8 << 20)
 
+#define TURN_US 1000
+
 /* Fibers that keep waking one another must not shut out the events. */
 #define RESUMES_PER_RUN 4096
 
@@ -54,6 +56,7 @@ struct tp_scheduler {
     tp_workers *workers;
     tp_host host;
     tp_fiber *running;
+    uint64_t turn_end_us;
     size_t busy_count;
 
     /*
@@ -217,6 +220,19 @@ tp_fiber_yield(tp_scheduler *scheduler)
     pause_as(scheduler->running, READY);
 }
 
+bool
+tp_fiber_turn_is_over(const tp_scheduler *scheduler, uint64_t now_us)
+{
+    return now_us >= scheduler->turn_end_us;
+}
+
+void
+tp_fiber_pace(tp_scheduler *scheduler)
+{
+    if (tp_fiber_turn_is_over(scheduler, tp_clock_us()))
+        tp_fiber_yield(scheduler);
+}
+
 void
 tp_fiber_block(tp_scheduler *scheduler, tp_lane lane, void (*call)(void *), void *argument)
 {
@@ -325,6 +341,7 @@ resume(tp_scheduler *scheduler, tp_fiber *fiber)
     fiber->started = true;
     fiber->state = RUNNING;
     scheduler->running = fiber;
+    scheduler->turn_end_us = tp_clock_us() + TURN_US;
     tp_coroutine_resume(fiber->coroutine);
     scheduler->running = NULL;
     scheduler->worked = true;
@@ -408,10 +425,14 @@ host_wake(void *scheduler, void *fiber)
     tp_fiber_wake(fiber);
 }
 
+/*
+ * Only we know how long a caller has really been running.  One that yielded just after a long wait
+ * for a lock would make the next in line wait as long, and so yield too.
+ */
 static void
 host_yield(void *scheduler)
 {
-    tp_fiber_yield(scheduler);
+    tp_fiber_pace(scheduler);
 }
 
 /* Handing this to a thread would cost more than the write, unless the system is throttling us. */

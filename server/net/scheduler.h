@@ -77,6 +77,12 @@ tp_fiber *tp_fiber_self(tp_scheduler *scheduler);
 /* Until the loop has looked for events. */
 void tp_fiber_yield(tp_scheduler *scheduler);
 
+/* Whether the fiber has run for so long without a pause that it should yield. */
+bool tp_fiber_turn_is_over(const tp_scheduler *scheduler, uint64_t now_us);
+
+/* Yield if so. */
+void tp_fiber_pace(tp_scheduler *scheduler);
+
 /* Until a worker thread has run call(argument). */
 void tp_fiber_block(tp_scheduler *scheduler, tp_lane lane, void (*call)(void *), void *argument);
 
