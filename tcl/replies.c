@@ -133,15 +133,27 @@ open_record(tp_face_replies *replies, size_t pairs)
         close_record(replies);
 }
 
+/* Names are short, and most differ at once, so this beats a call of memcmp(). */
+static bool
+is_name(tp_resp_arg name, const char *data, size_t size)
+{
+    if (name.size != size)
+        return false;
+    size_t same = 0;
+    while (same < size && name.data[same] == data[same])
+        same++;
+    return same == size;
+}
+
 /* Take the record's next item.  Returns its choice if it is a value to be given to choose(). */
-static const tp_face_choice *
+static inline const tp_face_choice *
 next_in_record(tp_face_replies *replies, const char *data, size_t size)
 {
     const tp_face_selection *selection = latest(replies)->selection;
     if (replies->record_left-- % 2 == 0) {
         const tp_face_choice *choice = selection->choices;
         while (choice < selection->choices + selection->count &&
-               (choice->name.size != size || memcmp(choice->name.data, data, size) != 0))
+               !is_name(choice->name, data, size))
             choice++;
         replies->choice = (size_t)(choice - selection->choices);
     } else if (replies->choice < selection->count) {
