@@ -204,7 +204,7 @@ def test_idle_daemon_sleeps(server, client):
     wait_until(lambda: all("State:\tS" in status.read_text() for _ in range(200)), "sleep")
 
 
-def test_service_unit_is_valid(scratch):
+def test_service_unit_gives_a_valid_command(scratch):
     text = (ROOT / "server/tpserver.service.in").read_text()
     assert "Type=notify" in text and "User=tpserver" in text
     (scratch / "tpserver.conf").write_text("")

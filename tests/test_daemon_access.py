@@ -276,3 +276,14 @@ def test_tls_client_that_vanishes_in_a_lock_wait_frees_its_locks(start_tls, auth
     leaver.send("TP.GET", "x", "t", "held")
     leaver.close()
     assert server.connect()("TP.GET", "-", "t", "k") is None
+
+
+@pytest.mark.unsanitized
+def test_idle_tls_connection_is_small(start_tls, authority):
+    server = start_tls()
+    context = authority.context()
+    assert server.connect(tls=context)("PING") == "PONG"
+    before = server.memory_bytes()
+    for _ in range(300):
+        assert server.connect(tls=context)("PING") == "PONG"
+    assert server.memory_bytes() - before < 300 * (32 << 10)

@@ -14,7 +14,7 @@ class Scene:
     """A daemon on a disk that we control, with two tables and a client that only watches."""
 
     def __init__(self, start_server, scratch, *flags):
-        self.disk = Disk(scratch / "db")
+        self.disk = Disk(scratch / "db", prefix="log.0")  # The segments, and not their spare.
         self.server = start_server(*flags, dir=self.disk.dir, env=self.disk.env)
         self.watcher = self.server.connect()
         for table in ("t", "other"):
