@@ -9,7 +9,7 @@ import random
 import re
 import shutil
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -304,6 +304,26 @@ def test_damage_to_the_last_flush_reads_as_a_torn_tail(trial):
     tables = trial.original.tables
     hot = {key: value for key, value in tables["hot"].items() if key != b"9999"}
     assert trial.outcome(tables={**tables, "hot": hot}) is None
+
+
+def test_damage_that_only_undo_would_meet(start_server, originals, scratch):
+    trial = Trial(originals, "clean", scratch)
+    cold = trial.copy("cold")
+    server = start_server(*FLAGS, dir=trial.dir)
+    client = server.connect()
+    client("TP.BEGIN", "t")
+    client("TP.DEL", "t", "cold", "0100")
+    server.connect()("TP.CHECKPOINT")
+    server.kill()
+    (trial.dir / "tp.sock").unlink()
+
+    trial.original = replace(trial.original, dir=trial.dir)
+    errors = []
+    for page in range(len(cold.read_bytes().rstrip(b"\0")) // PAGE):
+        path = trial.copy("cold")
+        flip(path, page * PAGE + 8000)
+        errors.append(trial.outcome(path))
+    assert all(errors)
 
 
 def test_a_torn_page_is_repaired(start_server):

@@ -13,12 +13,20 @@ FUZZ_RUNS_commands := 400
 FUZZ_RUNS_log := 400
 FUZZ_RUNS_pages := 400
 
+# Up to eight edits, from the first run on.
+FUZZ_LENGTH_log := -max_len=48 -len_control=0
+FUZZ_LENGTH_pages := $(FUZZ_LENGTH_log)
+
 $(addprefix $(OUT)/fuzzers/,$(FUZZERS)): $(OUT)/fuzzers/%: $(OUT)/obj/tests/fuzz/%.o \
 		$$(call layers_for,tests/fuzz/%.c)
 	$(call LINK,-fsanitize=fuzzer $(SYSTEM_LIBS))
 
 $(addprefix $(OUT)/fuzzers/,commands log pages): $(OUT)/obj/tests/fuzz/specimen/specimen.o \
 	$$(SIM_MACHINE)
+
+# Tracing comparisons would slow the core severalfold, and an edit cannot be guided by them.
+build/fuzz/obj/server/core/%.o build/fuzz/obj/tests/sim/%.o: \
+	EXTRA_CFLAGS := -fno-sanitize-coverage=trace-cmp
 
 CHOSEN_FUZZERS = $(or $(ONLY),$(FUZZERS))
 
@@ -32,8 +40,8 @@ fuzzers:
 
 # $(call FUZZ,name,corpus,options).  A failing input is saved as build/fuzz/NAME-crash-*.
 define FUZZ
-@mkdir -p $(2) && echo '  FUZZ $(1)' && build/fuzz/fuzzers/$(1) $(3) -max_len=4096 -timeout=60 \
-	-artifact_prefix=build/fuzz/$(1)- $(2) $(wildcard tests/fuzz/seeds/$(1)) \
+@mkdir -p $(2) && echo '  FUZZ $(1)' && build/fuzz/fuzzers/$(1) $(3) -timeout=60 \
+	$(or $(FUZZ_LENGTH_$(1)),-max_len=4096) -artifact_prefix=build/fuzz/$(1)- $(2) $(wildcard tests/fuzz/seeds/$(1)) \
 	2>build/fuzz/$(1).log || { tail -n 80 build/fuzz/$(1).log; exit 1; }
 
 endef
