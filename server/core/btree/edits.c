@@ -274,6 +274,19 @@ patch_undo(tp_txn *txn, tp_space *space, const tp_edit *undone, tp_error *err)
     return rc;
 }
 
+static uint32_t
+undo_route(tp_bytes args, const uint8_t *node)
+{
+    cell_edit edit = read_place(args);
+    if (node == NULL)
+        return edit.root;
+    if (edit.rest.bad || node[TP_PAGE_KIND_AT] != TP_PAGE_NODE || tp_node_level(node) == 0)
+        return 0;
+    bool found = false;
+    size_t slot = tp_node_search(node, edit.key, &found);
+    return tp_node_child(node, slot + found);
+}
+
 static void
 describe_cell(tp_bytes args, char *text, size_t text_size)
 {
@@ -288,16 +301,19 @@ tp_btree_define_types(tp_log_type *types)
 {
     types[TP_ENTRY_NODE_IMAGE] = (tp_log_type){"node_image", .formats = true, .redo = image_redo};
     types[TP_ENTRY_NODE_CUT] = (tp_log_type){"node_cut", .redo = cut_redo};
-    types[TP_ENTRY_BTREE_INSERT] = (tp_log_type){"btree_insert", .redo = insert_redo,
-                                                 .undo = insert_undo, .describe = describe_cell};
+    types[TP_ENTRY_BTREE_INSERT] =
+        (tp_log_type){"btree_insert", .redo = insert_redo, .undo = insert_undo, .route = undo_route,
+                      .describe = describe_cell};
     types[TP_ENTRY_BTREE_DELETE] =
-        (tp_log_type){"btree_delete", .removes = true, .redo = delete_redo, .undo = restore_undo,
-                      .describe = describe_cell};
-    types[TP_ENTRY_BTREE_REPLACE] = (tp_log_type){"btree_replace", .redo = replace_redo,
-                                                  .undo = restore_undo, .describe = describe_cell};
+        (tp_log_type){"btree_delete",       .removes = true,     .redo = delete_redo,
+                      .undo = restore_undo, .route = undo_route, .describe = describe_cell};
+    types[TP_ENTRY_BTREE_REPLACE] =
+        (tp_log_type){"btree_replace", .redo = replace_redo, .undo = restore_undo,
+                      .route = undo_route, .describe = describe_cell};
     types[TP_ENTRY_BTREE_SHRINK] =
-        (tp_log_type){"btree_shrink", .removes = true, .redo = replace_redo, .undo = restore_undo,
+        (tp_log_type){"btree_shrink",       .removes = true,     .redo = replace_redo,
+                      .undo = restore_undo, .route = undo_route, .describe = describe_cell};
+    types[TP_ENTRY_BTREE_PATCH] =
+        (tp_log_type){"btree_patch", .redo = patch_redo, .undo = patch_undo, .route = undo_route,
                       .describe = describe_cell};
-    types[TP_ENTRY_BTREE_PATCH] = (tp_log_type){"btree_patch", .redo = patch_redo,
-                                                .undo = patch_undo, .describe = describe_cell};
 }

@@ -137,6 +137,32 @@ analyse_entry(void *context, const tp_log_record *record, const tp_entry *entry,
     return TP_OK;
 }
 
+/*
+ * Read the pages that lead to an edit that will be undone.  Redo has not run, so the way may be out
+ * of date, and ends at a page that redo will make from nothing.  Any other page on it must be
+ * whole.
+ */
+static tp_status
+check_route(tp_space *space, const tp_edit *edit, tp_error *err)
+{
+    const tp_log_type *type = tp_type_of(space->txns, edit->type);
+    const tp_vector *bits = &space->checked;
+    uint32_t number = type->route == NULL ? 0 : type->route(edit->args, NULL);
+    tp_status rc = TP_OK;
+    for (unsigned depth = 0; number != 0 && depth < TP_STEP_PAGES_MAX; depth++) {
+        tp_step step;
+        tp_page *page;
+        tp_step_begin(&step, space->txns->with.pool);
+        rc = load_page(&step, space, number, false, &page, err);
+        uint32_t next = rc == TP_OK ? type->route(edit->args, page->bytes) : 0;
+        tp_step_end(&step);
+        if (rc == TP_CORRUPT && number / 8 < bits->size && bits->data[number / 8] >> number % 8 & 1)
+            return TP_OK;
+        number = next;
+    }
+    return rc;
+}
+
 /* Take up again what the family held on account of one entry that is still to be undone. */
 static tp_status
 restore_claims(family *self, const tp_log_record *record, const tp_entry *entry, tp_error *err)
@@ -145,6 +171,8 @@ restore_claims(family *self, const tp_log_record *record, const tp_entry *entry,
     tp_space *space;
     claim *own;
     tp_status rc = check_entry(txns, entry, &space, err);
+    if (rc == TP_OK && entry->edit_count > 0 && self->state != FAMILY_PREPARED)
+        rc = check_route(space, &entry->edits[0], err);
     if (rc != TP_OK || space == NULL || (rc = tp_family_claim(self, space, &own, err)) != TP_OK)
         return rc;
 

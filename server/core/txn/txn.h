@@ -36,6 +36,12 @@ typedef struct tp_log_type {
     /* If set, asked before recovery changes anything: can this be redone and undone? */
     tp_status (*check)(const tp_txns *txns, tp_bytes args, tp_error *err);
 
+    /*
+     * If set, names the pages that undo passes on its way down, so that recovery can check them:
+     * the first for NULL, then the one after each node, or 0.  A node may be older than the edit.
+     */
+    uint32_t (*route)(tp_bytes args, const uint8_t *node);
+
     /* If set, a few words on the arguments, for people. */
     void (*describe)(tp_bytes args, char *text, size_t text_size);
 } tp_log_type;
