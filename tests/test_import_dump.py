@@ -67,6 +67,11 @@ def test_every_byte_arrives_whatever_the_line_ends(tools, method, flags):
         "padded": b"\xef\xbb\xbf\n" + dump + b"\n \n",
         "unended": dump[:-1],
     }
+    spaced = dump.replace(b"\n", b"  \n")
+    if flags:
+        assert "spaces were added" in tools.load(spaced, "--table", "t", status=1)
+    else:
+        forms["spaced"] = spaced
     for name, form in forms.items():
         tools.load(form, "--table", name)
     assert tools.tables() == dict.fromkeys(forms, pairs)

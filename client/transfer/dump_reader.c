@@ -79,6 +79,16 @@ fail_truncated(reader *r, const char *missing)
     return fail_line(r, "the dump is truncated: it ends before %s", missing);
 }
 
+/* Returns whether there were any spaces at the end of r->text. */
+static bool
+trim_line(reader *r, size_t keep)
+{
+    size_t size = r->text.size;
+    while (r->text.size > keep && r->text.data[r->text.size - 1] == ' ')
+        r->text.size--;
+    return r->text.size < size;
+}
+
 /* Decode r->text from its byte at start, in place. */
 static bool
 decode_hex(reader *r, size_t start)
@@ -217,6 +227,7 @@ decode_name(reader *r, uint64_t name_line)
 static bool
 read_header(reader *r)
 {
+    bool padded = trim_line(r, 0);
     transfer_span line = transfer_buffer_span(&r->text);
     if (!transfer_span_starts(line, "VERSION="))
         return fail_line(r, "expected VERSION=3, which starts a dump, not %s",
@@ -231,10 +242,9 @@ read_header(reader *r)
             return false;
         if (r->ended)
             return fail_truncated(r, "HEADER=END");
+        if (padded || !transfer_span_starts(transfer_buffer_span(&r->text), "database="))
+            padded = trim_line(r, 0) || padded;
         line = transfer_buffer_span(&r->text);
-        while (line.size > 0 && line.data[line.size - 1] == ' ' &&
-               !transfer_span_starts(line, "database="))
-            line.size--;
         if (transfer_span_is(line, "HEADER=END"))
             break;
         if (line.size == 0)
@@ -251,6 +261,10 @@ read_header(reader *r)
     }
     if (!seen.has_format)
         return fail_line(r, "%s", "the header has neither format=print nor format=bytevalue");
+    if (padded && r->printable)
+        return fail_line(r, "%s",
+                         "spaces were added to the ends of lines, and cannot be told from the "
+                         "data's own; make the dump again");
     r->section.has_keys = seen.has_keys || !r->section.numbered;
     return seen.name_line == 0 || decode_name(r, seen.name_line);
 }
@@ -265,6 +279,8 @@ read_datum(reader *r, const char *what, size_t bytes_max, bool *end_out)
         return false;
     if (r->ended)
         return fail_truncated(r, "DATA=END");
+    if (!r->printable)
+        (void)trim_line(r, 1);
 
     transfer_span line = transfer_buffer_span(&r->text);
     *end_out = transfer_span_is(line, "DATA=END");

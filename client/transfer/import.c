@@ -258,8 +258,8 @@ fail_import(const import_job *job, const transfer_fault *fault)
     const char *path = tpctl_operand(job->ctl, 1);
     if (tpctl_interrupted())
         return tpctl_fail("interrupted; nothing was imported");
-    tpctl_fail("%s: %s", strcmp(path, "-") == 0 ? "standard input" : path, fault->message);
-    return tpctl_fail("nothing was imported");
+    return tpctl_fail("%s: %s (nothing was imported)",
+                      strcmp(path, "-") == 0 ? "standard input" : path, fault->message);
 }
 
 static tpctl_exit
@@ -293,6 +293,7 @@ import_from(import_job *job, const settings *s, int fd)
     if (!(is_dump ? import_dump(job, &fault) : import_csv(job, &s->csv, &fault)) ||
         tpctl_interrupted())
         return fail_import(job, &fault);
+    tpctl_progress_hold();
     if (loader_commit(job->load, &in_doubt, &fault))
         return report(job);
     if (!in_doubt)

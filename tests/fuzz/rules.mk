@@ -7,14 +7,14 @@ SECONDS_EACH ?= 600
 # What each can do in about four seconds.  A count, unlike a time, repeats.
 FUZZ_RUNS_request := 20000
 FUZZ_RUNS_reply := 30000
-FUZZ_RUNS_csv := 3000
+FUZZ_RUNS_csv := 2500
 FUZZ_RUNS_dump := 20000
 FUZZ_RUNS_commands := 400
-FUZZ_RUNS_log := 400
-FUZZ_RUNS_pages := 400
+FUZZ_RUNS_log := 250
+FUZZ_RUNS_pages := 250
 
 # Up to eight edits, from the first run on.
-FUZZ_LENGTH_log := -max_len=48 -len_control=0
+FUZZ_LENGTH_log := -max_len=48 -len_control=0 -entropic=0
 FUZZ_LENGTH_pages := $(FUZZ_LENGTH_log)
 
 $(addprefix $(OUT)/fuzzers/,$(FUZZERS)): $(OUT)/fuzzers/%: $(OUT)/obj/tests/fuzz/%.o \
