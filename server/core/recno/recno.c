@@ -249,12 +249,30 @@ tp_recno_set(tp_txn *txn, tp_recno file, uint64_t number, const tp_bytes *value,
 }
 
 tp_status
+tp_recno_next(tp_txn *txn, tp_recno file, uint64_t *number_out, tp_error *err)
+{
+    tp_work work;
+    tp_status rc;
+    uint64_t last = 0;
+    tp_work_begin(&work, txn, file.space);
+    do {
+        rc = tp_work_await_end(&work);
+        if (rc == TP_OK)
+            rc = try_last(&work, file, &last, err);
+    } while (rc == TP_AGAIN);
+    tp_work_end(&work);
+    *number_out = last + 1;
+    return rc;
+}
+
+tp_status
 tp_recno_append(tp_txn *txn, tp_recno file, uint64_t number, tp_bytes value, tp_error *err)
 {
     assert(value.size <= file.reclen);
     tp_work work;
     tp_status rc;
     bool overtaken = false;
+    tp_space_hold_end(file.space);
     tp_work_begin(&work, txn, file.space);
     do {
         uint64_t last;
@@ -264,6 +282,7 @@ tp_recno_append(tp_txn *txn, tp_recno file, uint64_t number, tp_bytes value, tp_
             rc = try_set(&work, file, number, (content){true, value}, err);
     } while (rc == TP_AGAIN);
     tp_work_end(&work);
+    tp_space_release_end(file.space);
     return overtaken ? TP_AGAIN : rc;
 }
 

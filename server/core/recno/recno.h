@@ -26,6 +26,9 @@ tp_status tp_recno_get(tp_txn *txn, tp_recno file, uint64_t number, tp_vector *v
 tp_status tp_recno_set(tp_txn *txn, tp_recno file, uint64_t number, const tp_bytes *value,
                        tp_error *err);
 
+/* The number for an append to lock: the one after the last, once no other append is under way. */
+tp_status tp_recno_next(tp_txn *txn, tp_recno file, uint64_t *number_out, tp_error *err);
+
 /* Store a record at number if that follows the last; if it no longer does, TP_AGAIN. */
 tp_status tp_recno_append(tp_txn *txn, tp_recno file, uint64_t number, tp_bytes value,
                           tp_error *err);

@@ -289,21 +289,39 @@ try_pin(tp_call *call, tp_work *work, uint64_t number, const unsigned char **byt
 
 /* ---- The calls ---- */
 
+/* TP_AGAIN if page is no longer the next. */
+static tp_status
+extend_by(tp_work *work, uint32_t page, tp_error *err)
+{
+    tp_meta meta;
+    tp_status rc;
+    bool overtaken = false;
+    tp_space_hold_end(work->space);
+    do {
+        rc = tp_work_meta(work, &meta, err);
+        overtaken = rc == TP_OK && meta.page_count != page;
+        if (rc == TP_OK && !overtaken)
+            rc = tp_work_extend(work, TP_PAGE_RAW, err);
+    } while (rc == TP_AGAIN);
+    tp_space_release_end(work->space);
+    return overtaken ? TP_AGAIN : rc;
+}
+
 static tp_status
 try_allocate(tp_call *call, tp_work *work, uint64_t *page_out, tp_error *err)
 {
     tp_meta meta;
-    tp_status rc = tp_work_meta(work, &meta, err);
+    tp_status rc = tp_work_await_end(work);
+    if (rc == TP_OK)
+        rc = tp_work_meta(work, &meta, err);
     if (rc != TP_OK)
         return rc;
-    if (meta.page_count == *page_out)
-        return tp_work_extend(work, TP_PAGE_RAW, err);
 
     /* The page is locked before it exists, and another may take its number while we wait. */
     tp_work_end(work);
     *page_out = meta.page_count;
     rc = lock_to_end(call, *page_out, err);
-    return rc == TP_OK ? TP_AGAIN : rc;
+    return rc == TP_OK ? extend_by(work, meta.page_count, err) : rc;
 }
 
 tp_status

@@ -258,22 +258,22 @@ append(tp_call *call, tp_value value, int64_t *number_out, tp_error *err)
     if (rc != TP_OK)
         return rc;
 
-    /* Another may take the number while we wait for its lock or its page. */
+    /* Another may take the number while we wait for its lock. */
     record_key key;
-    uint64_t last = 0;
+    uint64_t number = 0;
     call->use->wrote = true;
     do {
-        rc = tp_recno_last(call->txn, tp_table_recno(table), &last, err);
+        rc = tp_recno_next(call->txn, tp_table_recno(table), &number, err);
         if (rc == TP_OK)
-            rc = lock_key(call, tp_value_int((int64_t)last + 1), TP_LOCK_X, &key, err);
+            rc = lock_key(call, tp_value_int((int64_t)number), TP_LOCK_X, &key, err);
         if (rc == TP_OK)
-            rc = tp_recno_append(call->txn, tp_table_recno(table), last + 1, record.bytes, err);
+            rc = tp_recno_append(call->txn, tp_table_recno(table), number, record.bytes, err);
     } while (rc == TP_AGAIN);
 
     if (rc == TP_OK)
         rc = tp_indexes_update(call, key.stored, NULL, &record.bytes, err);
     if (rc == TP_OK && number_out != NULL)
-        *number_out = (int64_t)last + 1;
+        *number_out = (int64_t)number;
     return rc;
 }
 

@@ -77,6 +77,8 @@ struct tp_space {
     tp_lsn last_commit;
     uint64_t doomed_before; /* If not 0, it is garbage once this checkpoint, by number, is done. */
     size_t claim_count;
+    size_t end_holders;
+    tp_waiters end_waiters;
     bool marked;
     void *attachment;
 

@@ -93,6 +93,7 @@ space_new(tp_txns *txns, uint32_t id, tp_space **space_out, tp_error *err)
     space->txns = txns;
     tp_list_init(&space->in_txns);
     tp_list_init(&space->in_dropped);
+    tp_waiters_init(&space->end_waiters);
     tp_map_add(&txns->spaces_by_id, &space->by_id, id);
     *space_out = space;
     return TP_OK;
@@ -467,6 +468,30 @@ tp_work_extend(tp_work *work, tp_page_kind kind, tp_error *err)
 
     /* Never undone, but the transaction's own, so that its commit waits for it. */
     return tp_work_apply(work, TP_EFFECT_PLAIN, err);
+}
+
+void
+tp_space_hold_end(tp_space *space)
+{
+    space->end_holders++;
+}
+
+void
+tp_space_release_end(tp_space *space)
+{
+    if (--space->end_holders == 0)
+        tp_process_wake_all(space->txns->process, &space->end_waiters);
+}
+
+tp_status
+tp_work_await_end(tp_work *work)
+{
+    tp_space *space = work->space;
+    if (space->end_holders == 0)
+        return TP_OK;
+    tp_work_end(work);
+    tp_process_wait(space->txns->process, &space->end_waiters, TP_NEVER);
+    return TP_AGAIN;
 }
 
 /* ---- Checking ---- */

@@ -274,6 +274,16 @@ tp_status tp_work_free(tp_work *work, tp_page *page, tp_error *err);
 /* Add a zeroed page of a kind at the end of a space that has no free pages; applies at once. */
 tp_status tp_work_extend(tp_work *work, tp_page_kind kind, tp_error *err);
 
+/*
+ * Whoever adds at a space's end locks the new number first, and may then wait for a page or for the
+ * log.  Another who chose the same number meanwhile would wait until the first had committed.  So
+ * the first holds the end across those waits, never across one for a lock, and each awaits the end
+ * before choosing: TP_AGAIN if that took a wait.
+ */
+void tp_space_hold_end(tp_space *space);
+void tp_space_release_end(tp_space *space);
+tp_status tp_work_await_end(tp_work *work);
+
 typedef enum tp_effect {
     TP_EFFECT_PLAIN,
     TP_EFFECT_FILLS,     /* Takes room in a page, which another's undo might have wanted back. */
