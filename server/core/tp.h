@@ -332,6 +332,7 @@ typedef void tp_name_visitor(void *context, const char *name);
 /*
  * Two-phase commit.  tp_prepare() frees txn whatever the result, and on failure aborts it.  On
  * success it is durable in every sync mode, and keeps its locks, across restarts, until resolved.
+ * tp_prepared() lists it until that too is durable.
  */
 tp_status tp_prepare(tp_txn *txn, const char *gid, tp_error *err);
 tp_status tp_prepared(tp_db *db, tp_name_visitor *visit, void *context, tp_error *err);

@@ -196,6 +196,69 @@ a_kill_wakes_a_waiting_thread(const char *dir)
     OK(tp_close(db, &err));
 }
 
+/* Each addition takes a page, so many of them wait for the file to grow or for room in the log. */
+static void *
+add_without_waiting(void *db)
+{
+    static const char record[TP_RECLEN_MAX];
+    tp_txn *txn = begin_with(db, (tp_txn_options){.lock_timeout_ms = TP_TIMEOUT_NO_WAIT});
+    for (int i = 0; i < 200; i++) {
+        OK(tp_append(txn, "records", tp_value_bytes(record, sizeof record), NULL, &err));
+        OK(tp_buf_alloc(txn, "pages", &(uint64_t){0}, &err));
+    }
+    OK(tp_commit(txn, &err));
+    return NULL;
+}
+
+static void
+additions_at_the_end_never_meet_on_a_lock(const char *dir)
+{
+    tp_db *db = open_with(dir, small_options());
+    create(db, "records", (tp_schema){.method = TP_RECNO, .reclen = TP_RECLEN_MAX});
+    create(db, "pages", (tp_schema){.method = TP_RAW});
+    pthread_t adders[4];
+    for (size_t i = 0; i < COUNT_OF(adders); i++)
+        adders[i] = start(add_without_waiting, db);
+    for (size_t i = 0; i < COUNT_OF(adders); i++)
+        finish(adders[i]);
+    CHECK(verified_records(db, "records") == 200 * COUNT_OF(adders));
+    OK(tp_close(db, &err));
+}
+
+static void *
+resolve_by_abort(void *db)
+{
+    OK(tp_resolve(db, "gid", false, &err));
+    return NULL;
+}
+
+static void
+count_name(void *context, const char *name)
+{
+    (void)name;
+    ++*(size_t *)context;
+}
+
+/* A coordinator forgets a gid that is no longer listed, so no crash may bring that one back. */
+static void
+a_gid_is_listed_until_its_resolution_is_durable(const char *dir)
+{
+    tp_db *db = open_numbers(dir, small_options());
+    tp_txn *txn = begin(db);
+    for (int key = 0; key < 50000; key++)
+        put_number(txn, key, key);
+    OK(tp_prepare(txn, "gid", &err));
+    pthread_t thread = start(resolve_by_abort, db);
+    for (size_t listed = 1; listed > 0;) {
+        listed = 0;
+        OK(tp_prepared(db, count_name, &listed, &err));
+    }
+    tp_stats now = stats(db);
+    CHECK(now.undone_records == 50000 && now.durable_lsn == now.end_lsn);
+    finish(thread);
+    OK(tp_close(db, &err));
+}
+
 /*
  * Group commit.  These settings put a flush off, for longer than any test may run, while one of
  * two transactions waits for it.  Each case but the first crosses one threshold.
@@ -311,6 +374,8 @@ main(int argc, char **argv)
         CASE(transfers_keep_their_sum_with_sync_write),
         CASE(transfers_keep_their_sum_with_sync_off),
         CASE(a_kill_wakes_a_waiting_thread),
+        CASE(additions_at_the_end_never_meet_on_a_lock),
+        CASE(a_gid_is_listed_until_its_resolution_is_durable),
         CASE(a_flush_is_put_off_until_the_others_commit),
         CASE(a_flush_is_not_put_off_for_one_that_has_aborted),
         CASE(too_few_transactions_flush_at_once),

@@ -43,6 +43,7 @@ set_state(family *self, family_state state)
     --*(self->state == FAMILY_PREPARED ? &counters->prepared : &counters->active);
     ++*(state == FAMILY_PREPARED ? &counters->prepared : &counters->active);
     self->state = state;
+    self->in_doubt |= state == FAMILY_PREPARED;
 }
 
 /* ---- Locks in the log ---- */
@@ -204,7 +205,7 @@ tp_txns_each_prepared(const tp_txns *txns, tp_name_visitor *visit, void *context
 {
     for (tp_link *link = txns->families.next; link != &txns->families; link = link->next) {
         const family *each = TP_CONTAINER(link, family, in_txns);
-        if (each->state == FAMILY_PREPARED)
+        if (each->in_doubt)
             visit(context, each->gid);
     }
 }

@@ -43,6 +43,7 @@ struct family {
     void *attachment;
     tp_vector label;
     char *gid;
+    bool in_doubt; /* From when its prepare is durable until its resolution is. */
 
     tp_lsn first_lsn, last_lsn; /* Both 0 until it logs, and again once it has logged its end. */
     tp_lsn noted_for;           /* The checkpoint that last logged it as running. */
