@@ -354,6 +354,8 @@ complete_all(scan *state, tp_error *err)
             break;
         }
         rc = complete(state, &items_of(call)[i], err);
+        if (rc == TP_OK && (state->in_index || state->for_update))
+            rc = tp_txn_pace(call->txn, err);
     }
     return rc;
 }
