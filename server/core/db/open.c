@@ -260,7 +260,8 @@ recover(tp_db *db, tp_error *err)
                   " transactions in %" PRIu64 " ms; %" PRIu64 " are prepared",
                   counts->recovered_records, counts->recovered_aborts,
                   (tp_os_now_us() - began_us) / 1000, counts->prepared);
-    if (crashed || tp_txns_checkpoint_wanted(db->txns))
+    /* A stale control file says closed, and yet leaves records to redo. */
+    if (crashed || counts->recovered_records > 0 || tp_txns_checkpoint_wanted(db->txns))
         rc = tp_db_checkpoint(db, TP_CONTROL_OPEN, err);
     return rc;
 }
