@@ -409,6 +409,64 @@ unprotected_work_has_no_log_and_is_refused_after_a_crash(const char *dir)
     EXPECT(TP_CORRUPT, tp_open(dir, NULL, &db, &err));
 }
 
+/* Crash with the control file of the last clean close put back. */
+static void
+commit_behind_a_stale_control_file(const char *dir)
+{
+    char path[4096], control[8192];
+    CHECK(snprintf(path, sizeof path, "%s/control", dir) < (int)sizeof path);
+    FILE *file = fopen(path, "r+b");
+    CHECK(file != NULL && fread(control, sizeof control, 1, file) == 1);
+    commit_number(open_with(dir, small_options()), 1, 1);
+    CHECK(fseek(file, 0, SEEK_SET) == 0 && fwrite(control, sizeof control, 1, file) == 1);
+    CHECK(fclose(file) == 0);
+}
+
+static void
+what_a_stale_control_file_hides_is_recovered_before_unprotected_work(const char *dir)
+{
+    OK(tp_close(open_numbers(dir, small_options()), &err));
+    run_and_crash(commit_behind_a_stale_control_file, dir);
+    tp_db *db = open_with(dir, unprotected_options());
+    CHECK(committed_number(db, 1) == 1);
+    OK(tp_close(db, &err));
+}
+
+static void
+a_description_outlives_the_abort_of_a_child(const char *dir)
+{
+    tp_db *db = open_with(dir, small_options());
+    create(db, "parts", (tp_schema){.fields = &(tp_column){"kind", TP_TEXT}, .field_count = 1});
+    OK(tp_close(db, &err));
+
+    /* A family that has made a table reads definitions of its own, which no cache keeps alive. */
+    db = open_with(dir, small_options());
+    tp_txn *txn = begin(db);
+    tp_table_info first, second;
+    OK(tp_create(txn, "other", NULL, false, &err));
+    OK(tp_describe(txn, "parts", &first, &err));
+    OK(tp_abort(begin_with(db, (tp_txn_options){.parent = txn}), &err));
+    OK(tp_describe(txn, "parts", &second, &err));
+    CHECK(first.schema.fields == second.schema.fields);
+    CHECK(strcmp(first.schema.fields[0].name, "kind") == 0);
+    OK(tp_close(db, &err));
+}
+
+static void
+a_version_does_not_wait_for_a_writer_of_the_whole_table(const char *dir)
+{
+    tp_options options = small_options();
+    options.lock_escalation = 1;
+    options.lock_timeout_ms = 10;
+    tp_db *db = open_numbers(dir, options);
+    put_number(begin(db), 1, 1);
+    CHECK(stats(db).lock_escalations == 1);
+    char version[TP_TABLE_VERSION_BYTES] = "unset";
+    OK(tp_table_version(begin(db), "n", version, &err));
+    CHECK(version[0] == '\0');
+    OK(tp_close(db, &err));
+}
+
 int
 main(int argc, char **argv)
 {
@@ -425,6 +483,9 @@ main(int argc, char **argv)
         CASE(own_records_are_redone_and_undone_exactly_once),
         CASE(a_prepared_transaction_keeps_its_record_types_needed),
         CASE(a_pinned_page_stays_put_while_the_cache_turns_over),
+        CASE(what_a_stale_control_file_hides_is_recovered_before_unprotected_work),
+        CASE(a_description_outlives_the_abort_of_a_child),
+        CASE(a_version_does_not_wait_for_a_writer_of_the_whole_table),
         CASE(unprotected_work_has_no_log_and_is_refused_after_a_crash),
     };
     return run_case(cases, COUNT_OF(cases), argc, argv);

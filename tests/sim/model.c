@@ -297,6 +297,10 @@ on_table(table *in, const step *taken, sighting *seen)
         seen->digest += (uint64_t)tables[id].exists << id;
     if (taken->verb == LIST || taken->verb == NOTE)
         return TP_OK;
+
+    /* No version means a writer, who may be making or dropping the table: nothing was read. */
+    if (taken->verb == VERSION && taken->seen.status == TP_OK && taken->row.digest == ABSENT)
+        return TP_OK;
     if (taken->verb == CREATE)
         in->exists = true;
     if (!in->exists)

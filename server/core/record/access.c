@@ -66,7 +66,7 @@ tp_records_notify(void *attachment, tp_txn_event event)
         /* Free nothing: this may be a killer, and the owner may be reading its last result. */
         for (tp_use *use = (void *)workspace->uses.data; use < tp_workspace_uses_end(workspace);
              use++)
-            use->stale |= workspace->defines;
+            use->stale |= use->redefined;
         return;
     }
     while (workspace->pin_count > 0)

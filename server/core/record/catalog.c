@@ -291,7 +291,7 @@ tp_table_store(tp_txn *txn, tp_workspace *workspace, const char *name, const tp_
     if (cached != NULL)
         uncache(records, cached);
     if (use != NULL)
-        use->stale = use->wrote = true;
+        use->stale = use->redefined = use->wrote = true;
 
     if (definition == NULL)
         return tp_btree_delete(txn, records->catalog, tp_bytes_text(name), &(bool){false}, err);

@@ -43,7 +43,8 @@ typedef struct tp_table {
 /* A table that a family has locked. */
 typedef struct tp_use {
     tp_table *table;
-    bool stale; /* The definition must be read again. */
+    bool stale;     /* The definition must be read again. */
+    bool redefined; /* By this family, so a rollback may change it back. */
     bool wrote;
     tp_lock_mode mode; /* Held to the end. */
     size_t key_locks;

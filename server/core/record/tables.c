@@ -121,7 +121,7 @@ add_table(tp_call *call, const char *name, const tp_schema *schema, tp_error *er
         definition.schema.value = TP_FIELDS;
     rc = tp_table_store(call->txn, call->workspace, name, &definition, err);
     if (rc == TP_OK && (rc = tp_call_open(call, name, TP_LOCK_X, err)) == TP_OK)
-        call->use->wrote = true;
+        call->use->redefined = call->use->wrote = true;
     return rc;
 }
 
@@ -382,16 +382,21 @@ tp_index_drop(tp_txn *txn, const char *table, const char *name, tp_error *err)
 static tp_status
 version(tp_call *call, const char *name, char *text, tp_error *err)
 {
-    tp_status rc = tp_call_open(call, name, TP_LOCK_IS, err);
-    if (rc != TP_OK)
-        return rc;
-    text[0] = '\0';
     tp_locker *locker = tp_txn_locker(call->txn);
-    if (locker == NULL || call->use->wrote)
-        return TP_OK;
-
     tp_lock_object object = tp_table_object(name);
     tp_lock_wait never = tp_txn_lock_wait(call->txn, TP_TIMEOUT_NO_WAIT);
+    text[0] = '\0';
+
+    /* Even an intention would have to wait for a writer that has the whole table. */
+    tp_status rc = locker == NULL
+                       ? TP_OK
+                       : tp_locker_lock(locker, &object, TP_LOCK_IS, TP_HOLD_TO_END, &never, err);
+    if (rc != TP_OK)
+        return rc == TP_TIMEOUT ? TP_OK : rc;
+    rc = tp_call_open(call, name, TP_LOCK_IS, err);
+    if (rc != TP_OK || locker == NULL || call->use->wrote)
+        return rc;
+
     rc = tp_locker_lock(locker, &object, TP_LOCK_S, TP_HOLD_TO_END, &never, err);
     if (rc != TP_OK)
         return rc == TP_TIMEOUT ? TP_OK : rc;
