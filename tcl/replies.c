@@ -152,8 +152,7 @@ next_in_record(tp_face_replies *replies, const char *data, size_t size)
     const tp_face_selection *selection = latest(replies)->selection;
     if (replies->record_left-- % 2 == 0) {
         const tp_face_choice *choice = selection->choices;
-        while (choice < selection->choices + selection->count &&
-               !is_name(choice->name, data, size))
+        while (choice < selection->choices + selection->count && !is_name(choice->name, data, size))
             choice++;
         replies->choice = (size_t)(choice - selection->choices);
     } else if (replies->choice < selection->count) {
