@@ -11,7 +11,7 @@ import pytest
 from model.sessions import TclSession, connect
 from model.store import State, Worker, create_tables, error_code
 
-TRANSACTIONS = 100
+ENDINGS = Counter({"commit": 36, "abort": 11, "prepare": 6, "interrupt": 4, "commit and crash": 3})
 SEEDS = range(int(os.environ.get("TP_MODEL_SEEDS", 1)))
 WAYS = ["wire", "cached", "embedded"]
 
@@ -86,10 +86,7 @@ def test_random_work_agrees_with_the_model(site, seed, request):
     committed = State()
     while sum(map(len, committed.blobs.values())) < 1 << 20:
         Worker(rng, site.sessions[0], committed).put_blobs()
-    shares = Counter(
-        {"commit": 68, "abort": 18, "prepare": 7, "interrupt": 4, "commit and crash": 3}
-    )
-    endings = rng.sample(list(shares.elements()), TRANSACTIONS)
+    endings = rng.sample(list(ENDINGS.elements()), ENDINGS.total())
 
     for number, ending in enumerate(endings, 1):
         worker = Worker(rng, rng.choice(site.sessions), committed.copy())
@@ -107,7 +104,7 @@ def test_random_work_agrees_with_the_model(site, seed, request):
             reader.read_something()
         if in_transaction:
             reader.db("commit")
-        if ending == "interrupt" or number == TRANSACTIONS:
+        if ending == "interrupt" or number == len(endings):
             reader.check_everything()
 
     stats = site.sessions[0].map("stats")

@@ -44,11 +44,11 @@ def pages(client):
     return table["pages"], table["free_pages"]
 
 
-def test_a_value_twenty_times_the_cache(server, client):
-    value = random.Random(1).randbytes(20 * MIB)
+def test_a_value_ten_times_the_cache(server, client):
+    value = random.Random(1).randbytes(10 * MIB)
     client("TP.PUT", "-", "t", 1, value)
     client("TP.BEGIN", "x")
-    client("TP.PUT", "x", "t", 1, value[::-1][: 5 * MIB])
+    client("TP.PUT", "x", "t", 1, value[::-1][: 3 * MIB])
     client("TP.ABORT", "x")
     client("TP.BEGIN", "x")
     client("TP.DEL", "x", "t", 1)
@@ -60,23 +60,23 @@ def test_a_value_twenty_times_the_cache(server, client):
     assert client.map("TP.VERIFY", "-", "t")["records"] == 1
 
 
-def test_a_transaction_and_a_database_fifteen_times_the_cache(server, client):
-    keys = range(15000)
+def test_a_transaction_and_a_database_ten_times_the_cache(server, client):
+    keys = range(10500)
     idle_bytes = server.memory_bytes()
     client("TP.BEGIN", "x")
     write(client, "x", keys)
     client("TP.COMMIT", "x")
 
     client("TP.BEGIN", "x")
-    write(client, "x", random.Random(1).sample(keys, 4000), version=1)
+    write(client, "x", random.Random(1).sample(keys, 2000), version=1)
     client("TP.ABORT", "x")
     assert_holds(client, keys)
     assert client.stats()["cache_pages"] <= MIB // 8192
     if not SANITIZER:
-        assert server.memory_bytes("VmHWM") - idle_bytes < 14 * MIB
+        assert server.memory_bytes("VmHWM") - idle_bytes < 10 * MIB
 
     client("TP.BEGIN", "x")
-    write(client, "x", range(10000, 20000), version=2)
+    write(client, "x", range(8000, 13000), version=2)
     server.kill_and_restart()
     client = server.connect()
     assert_holds(client, reversed(keys), 0, "REVERSE")

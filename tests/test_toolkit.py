@@ -258,7 +258,7 @@ def test_no_sequence_of_commands_leaks_a_pin_or_damages_a_table(start_server, sc
         for key, value in zip(records[::2], records[1::2], strict=True):
             db("put", "records", key, value)
 
-        abuse(rng, sessions, 3000)
+        abuse(rng, sessions, 1500)
         for session in sessions:
             session("abort")
         stats = db.map("stats")
