@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,8 +29,7 @@ class State:
     by_kind: bool = True  # and so does this index.
 
     def copy(self) -> "State":
-        parts: dict[str, Any] = vars(self)
-        return State(**{k: dict(v) if isinstance(v, dict) else v for k, v in parts.items()})
+        return State(**{name: copy(part) for name, part in vars(self).items()})
 
     def rows(self, table: str) -> Rows:
         records = sorted(getattr(self, table).items())
