@@ -189,7 +189,18 @@ tp_datafile_read(tp_datafile *file, uint32_t number, uint8_t *block, tp_error *e
     return rc;
 }
 
-/* Read beside the pool.  A write of the same page could tear the read, so on a fault stop them. */
+static tp_status
+copy_frame(const frame *item, uint8_t *block)
+{
+    memcpy(block, item->page.bytes, TP_BLOCK_BYTES);
+    seal(item->file, item->page.number, block);
+    return TP_OK;
+}
+
+/*
+ * Read beside the pool.  A write of the same page could tear the read, so on a fault stop them.  If
+ * that write failed the page is dirty again, and may never have been in the file.
+ */
 static tp_status
 read_aside(tp_datafile *file, uint32_t number, uint8_t *block, tp_error *err)
 {
@@ -199,7 +210,9 @@ read_aside(tp_datafile *file, uint32_t number, uint8_t *block, tp_error *err)
     if (rc == TP_CORRUPT) {
         tp_pool *pool = file->pool;
         tp_turn_take(pool->dir->process, &pool->write_turn);
-        rc = tp_datafile_read(file, number, block, err);
+        const frame *item = tp_frame_find(file, number);
+        rc = item != NULL && item->dirty ? copy_frame(item, block)
+                                         : tp_datafile_read(file, number, block, err);
         tp_turn_give(pool->dir->process, &pool->write_turn);
     }
     return rc;
@@ -211,9 +224,7 @@ tp_datafile_copy_page(tp_datafile *file, uint32_t number, uint8_t *block, tp_err
     const frame *item = tp_frame_find(file, number);
     if (item == NULL || item->state != FRAME_READY)
         return read_aside(file, number, block, err);
-    memcpy(block, item->page.bytes, TP_BLOCK_BYTES);
-    seal(file, number, block);
-    return TP_OK;
+    return copy_frame(item, block);
 }
 
 tp_status
