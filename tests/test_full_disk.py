@@ -1,7 +1,6 @@
 """The real daemon on a disk that fills, or whose syncs fail."""
 
 import errno
-import itertools
 
 import pytest
 from disk_shim import Disk
@@ -30,14 +29,16 @@ def make_table(client, count):
 
 
 def write_until_full(client, stored, txn="-", value=VALUE):
-    for number in itertools.count(len(stored)):
-        assert number < 100_000, "the disk never filled"
-        try:
-            client("TP.PUT", txn, "t", b"%06d" % number, value)
-        except ReplyError as error:
-            assert error.code == "NOSPACE" and "No space left" in error.message, str(error)
+    for start in range(len(stored), 100_000, 25):
+        keys = [b"%06d+" % number for number in range(start, start + 25)]
+        replies = client.pipeline(*(("TP.PUT", txn, "t", key, value) for key in keys))
+        stored.update(
+            {key: value for key, reply in zip(keys, replies, strict=True) if reply == "OK"}
+        )
+        if errors := [reply for reply in replies if reply != "OK"]:
+            assert errors[0].code == "NOSPACE" and "No space left" in errors[0].message, errors
             return
-        stored[b"%06d" % number] = value
+    pytest.fail("the disk never filled")
 
 
 def check(client, stored):
