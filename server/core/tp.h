@@ -32,8 +32,9 @@ extern "C" {
 #define TP_FIELDS_MAX 1024
 #define TP_INDEXES_MAX 64 /* On one table. */
 #define TP_RECLEN_MAX 8000
-#define TP_PAGE_BYTES 8176 /* The part of a raw page that is the caller's. */
-#define TP_PINS_MAX 16     /* In one transaction. */
+#define TP_PAGE_BYTES 8176       /* The part of a raw page that is the caller's. */
+#define TP_PINS_MAX 16           /* In one transaction. */
+#define TP_HAND_LOCKS_MAX 262144 /* A transaction with so many locks can take no more by hand. */
 #define TP_LOG_DATA_BYTES_MAX 65536
 #define TP_NESTING_MAX 1000
 #define TP_CACHE_BYTES_MIN ((size_t)1 << 20)
@@ -165,7 +166,7 @@ typedef struct tp_options {
     uint32_t checkpoint_ms;     /* or 60,000 ms, whichever comes first. */
     uint64_t log_keep_bytes;    /* 0: this much log is spared by trimming. */
     uint32_t log_segment_bytes; /* 4 MiB; at least 16 KiB; fixed when the database is made. */
-    uint64_t token_memory_ms;   /* 24 hours */
+    uint64_t token_memory_ms;   /* 24 hours, from when the token's transaction began. */
 
     /*
      * Group commit.  Commits that arrive during a flush always share the next.  A flush is also

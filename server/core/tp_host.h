@@ -68,7 +68,7 @@ tp_status tp_abort_gated(tp_txn *txn, tp_lsn *gate_out, tp_error *err);
 /* Every gate up to and including this one is open.  Never waits. */
 tp_lsn tp_gate_level(tp_db *db);
 
-/* Flush the log as the sync mode asks until gate is open.  Fails only if the database stops. */
+/* Flush the log as the sync mode asks until gate is open.  Fails if the database stops. */
 tp_status tp_gate_wait(tp_db *db, tp_lsn gate, tp_error *err);
 
 /*

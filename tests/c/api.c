@@ -2,6 +2,7 @@
  * api.c - the promises of tp.h that one thread can check.
  */
 #include "core.h"
+#include "tp_host.h"
 
 static void
 commit_survives_reopening_and_abort_does_not(const char *dir)
@@ -467,6 +468,29 @@ a_version_does_not_wait_for_a_writer_of_the_whole_table(const char *dir)
     OK(tp_close(db, &err));
 }
 
+static void
+locks_by_hand_are_bounded(const char *dir)
+{
+    tp_db *db = open_numbers(dir, small_options());
+    tp_txn *txn = begin(db);
+    for (int i = 0; i <= TP_HAND_LOCKS_MAX; i++) {
+        char name[32];
+        CHECK(snprintf(name, sizeof name, "name:%d", i) > 0);
+        tp_status rc = tp_lock_acquire(txn, bytes(name), TP_READ, TP_TIMEOUT_DEFAULT, &err);
+        CHECK(rc == (i < TP_HAND_LOCKS_MAX ? TP_OK : TP_LIMIT));
+    }
+    CHECK(stats(db).locks == 0);
+    OK(tp_close(db, &err));
+}
+
+static void
+a_gate_past_the_end_is_refused(const char *dir)
+{
+    tp_db *db = open_numbers(dir, small_options());
+    CHECK(tp_gate_wait(db, UINT64_MAX, &err) == TP_INVALID);
+    OK(tp_close(db, &err));
+}
+
 int
 main(int argc, char **argv)
 {
@@ -486,6 +510,8 @@ main(int argc, char **argv)
         CASE(what_a_stale_control_file_hides_is_recovered_before_unprotected_work),
         CASE(a_description_outlives_the_abort_of_a_child),
         CASE(a_version_does_not_wait_for_a_writer_of_the_whole_table),
+        CASE(locks_by_hand_are_bounded),
+        CASE(a_gate_past_the_end_is_refused),
         CASE(unprotected_work_has_no_log_and_is_refused_after_a_crash),
     };
     return run_case(cases, COUNT_OF(cases), argc, argv);

@@ -70,6 +70,7 @@ tp_db_checkpoint(tp_db *db, tp_control_state state, tp_error *err)
         rc = checkpoint(db, state, err);
 
     db->checkpoint_at_us = tp_os_now_us();
+    db->checkpoint_failed = rc != TP_OK;
     tp_pool_stats(db->pool, &after);
     if (rc == TP_OK)
         tp_report(tp_process_reporter(db->process), TP_LEVEL_INFO,
@@ -85,7 +86,7 @@ checkpoint_if_due(void *argument)
 {
     tp_db *db = argument;
     bool overdue = tp_os_now_us() - db->checkpoint_at_us >= db->settings.checkpoint_ms * 1000ULL &&
-                   tp_txns_logged_since_checkpoint(db->txns);
+                   (tp_txns_logged_since_checkpoint(db->txns) || db->checkpoint_failed);
     if (!overdue && !tp_txns_checkpoint_wanted(db->txns))
         return;
 

@@ -40,6 +40,7 @@ struct tp_db {
     tp_turn checkpoint_turn; /* Also to begin a backup. */
     tp_chore checkpointer;
     uint64_t checkpoint_at_us;
+    bool checkpoint_failed;
     tp_link backups;
 
     tp_chore token_sweeper;

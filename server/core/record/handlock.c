@@ -173,6 +173,13 @@ acquire_page(tp_call *call, const target *wanted, tp_lock_mode mode, int64_t tim
 static tp_status
 acquire(tp_call *call, const target *wanted, tp_lock_mode mode, int64_t timeout_ms, tp_error *err)
 {
+    /* These never escalate, so only a limit keeps them from filling memory. */
+    size_t count = tp_locker_count(tp_txn_locker(call->txn));
+    if (count >= TP_HAND_LOCKS_MAX)
+        return tp_fail(err, TP_LIMIT,
+                       "the transaction has %zu locks; the limit for taking more by hand is %d",
+                       count, TP_HAND_LOCKS_MAX);
+
     if (wanted->kind == TP_LOCK_NAME) {
         /* The name may guard anything at all. */
         tp_lock_object name = name_object(wanted);

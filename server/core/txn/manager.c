@@ -167,6 +167,8 @@ tp_txns_gate_wait(tp_txns *txns, tp_lsn gate, tp_error *err)
 {
     if (gate <= tp_txns_gate_level(txns))
         return TP_OK;
+    if (gate > tp_log_end(txns->with.log))
+        return tp_fail(err, TP_INVALID, "gate %" PRIu64 " is past the log's end", gate);
     if (txns->with.settings->group_active > 0)
         delay_flush(txns, gate);
     return txns->with.settings->sync == TP_SYNC_WRITE ? tp_log_write(txns->with.log, gate, err)
