@@ -182,7 +182,7 @@ typedef struct tp_options {
     /*
      * No locks and no log: one thread and one transaction at a time, tp_abort() undoes nothing, and
      * changes reach the disk at tp_checkpoint() and tp_close().  A crash after a change and before
-     * the next of those leaves a database that is refused.
+     * the next of those may leave a database that is refused.
      */
     bool unprotected;
 
