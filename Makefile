@@ -45,7 +45,9 @@ endif
 
 # Objects hold machine code too, so that tests link quickly and the archives suit any compiler.
 LTO_COMPILE := $(if $(filter yes,$(LTO)),-flto -ffat-lto-objects)
-LTO_LINK := $(if $(filter yes,$(LTO)),-flto=auto)
+
+# Across files the compiler cannot see that an output is set whenever its call succeeds.
+LTO_LINK := $(if $(filter yes,$(LTO)),-flto=auto -Wno-maybe-uninitialized)
 
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla $(if $(filter yes,$(WERROR)),-Werror)
 LANGUAGE := -std=c11 -D_GNU_SOURCE -include config.h -pthread

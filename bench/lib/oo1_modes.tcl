@@ -8,9 +8,7 @@ namespace eval oo1::plain {
         db transaction {
             set sum 0
             foreach id $ids {
-                set part [db get parts $id]
-                set x [dict get $part x]
-                set y [dict get $part y]
+                lassign [db get parts $id -fields {x y}] x y
                 ::oo1::visit $x $y
                 incr sum [expr {$x + $y}]
             }
@@ -21,15 +19,13 @@ namespace eval oo1::plain {
     proc Descend {id hops index far} {
         variable visits
         variable sum
-        set part [db get parts $id]
-        set x [dict get $part x]
-        set y [dict get $part y]
+        lassign [db get parts $id -fields {x y}] x y
         ::oo1::visit $x $y
         incr visits
         incr sum [expr {$x + $y}]
         if {[incr hops -1] < 0} return
-        foreach {- connection} [db scan connections -index $index -equal $id] {
-            Descend [dict get $connection $far] $hops $index $far
+        foreach {- next} [db scan connections -index $index -equal $id -field $far] {
+            Descend $next $hops $index $far
         }
     }
 
@@ -85,8 +81,7 @@ namespace eval oo1::batched {
     proc VisitAll {ids parts} {
         set sum 0
         foreach id $ids {
-            set x [dict get $parts $id x]
-            set y [dict get $parts $id y]
+            lassign [dict get $parts $id] x y
             ::oo1::visit $x $y
             incr sum [expr {$x + $y}]
         }
@@ -94,7 +89,7 @@ namespace eval oo1::batched {
     }
 
     proc lookup {ids} {
-        return [list [llength $ids] [VisitAll $ids [db mget parts $ids]]]
+        return [list [llength $ids] [VisitAll $ids [db mget parts $ids -fields {x y}]]]
     }
 
     # A part that a hop reaches twice is fetched once and visited twice.
@@ -106,15 +101,16 @@ namespace eval oo1::batched {
             for {set hops $::oo1::hops} {[llength $ids] > 0} {incr hops -1} {
                 set distinct [lsort -integer -unique $ids]
                 set onward [expr {$hops > 0 ? $distinct : {}}]
-                set scans [lmap id $onward {list scan connections -index by_$near -equal $id}]
-                set found [lassign [db batch [list [list mget parts $distinct] {*}$scans]] parts]
+                set requests [list [list mget parts $distinct -fields {x y}]]
+                foreach id $onward {
+                    lappend requests [list scan connections -index by_$near -equal $id -field $far]
+                }
+                set found [lassign [db batch $requests] parts]
                 incr visits [llength $ids]
                 incr sum [VisitAll $ids $parts]
 
                 if {$hops == 0} break
-                foreach id $onward connections $found {
-                    set next($id) [lmap {- connection} $connections {dict get $connection $far}]
-                }
+                foreach id $onward connections $found { set next($id) [dict values $connections] }
                 set reached {}
                 foreach id $ids { lappend reached {*}$next($id) }
                 set ids $reached
@@ -144,8 +140,8 @@ namespace eval oo1::server {
         db proc oo1_lookup {ids} {
             set sum 0
             foreach id $ids {
-                set part [db get parts $id]
-                incr sum [expr {[dict get $part x] + [dict get $part y]}]
+                lassign [db get parts $id -fields {x y}] x y
+                incr sum [expr {$x + $y}]
             }
             return [list [llength $ids] $sum]
         }
@@ -155,12 +151,12 @@ namespace eval oo1::server {
             for {set ids [list $start]} {$hops >= 0} {incr hops -1} {
                 set reached {}
                 foreach id $ids {
-                    set part [db get parts $id]
+                    lassign [db get parts $id -fields {x y}] x y
                     incr visits
-                    incr sum [expr {[dict get $part x] + [dict get $part y]}]
+                    incr sum [expr {$x + $y}]
                     if {$hops == 0} continue
-                    foreach {- connection} [db scan connections -index $index -equal $id] {
-                        lappend reached [dict get $connection $far]
+                    foreach {- next} [db scan connections -index $index -equal $id -field $far] {
+                        lappend reached $next
                     }
                 }
                 set ids $reached
