@@ -151,6 +151,18 @@ def test_nothing_outlives_a_call(start_server, kind):
         assert run(client, kind, SURVEY) == clean, leaving
 
 
+def test_no_trace_runs_after_its_call_has_ended(client, kind):
+    """It would reach into the next call, which may have another user's rights."""
+    late = "if {[info level] == 1} {catch {db tables}; while 1 {}}"
+    with raises("SCRIPT", "boom"):
+        run(
+            client,
+            kind,
+            f"trace add variable ::errorInfo write {{apply {{args {{{late}}}}}}}; error boom",
+        )
+    assert run(client, kind, "expr {6 * 7}") == b"42"
+
+
 @pytest.mark.parametrize("leaving", ["", "set ::x 1; proc f {} {}", "catch {error x}"])
 def test_an_interpreter_is_kept_when_it_can_be_cleaned(client, kind, leaving):
     request = script_request(client, kind, f"{leaving}\ninfo cmdcount")

@@ -199,9 +199,12 @@ is_clean(const tp_residue *residue)
 bool
 tp_residue_sweep(tp_residue *residue)
 {
+    /* Even resetting the result could fire a trace, and no script may run after its call. */
+    if (residue->tainted)
+        return false;
     Tcl_ResetResult(residue->interp); /* Which may set errorInfo and errorCode. */
     bool clean = is_clean(residue);
-    if (!clean && !residue->tainted) {
+    if (!clean) {
         remove_globals(residue);
         Tcl_ResetResult(residue->interp);
         clean = is_clean(residue);
