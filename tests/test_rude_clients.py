@@ -280,6 +280,27 @@ def test_memory_for_replies_is_bounded_even_after_a_lock_wait(start_server):
     assert kinds == {3 * MIB, "LIMIT"}
 
 
+def test_arguments_of_a_waiting_request_count_as_its_memory(patient):
+    server, client = patient
+    client("TP.BEGIN", "x")
+    client("TP.CREATE", "x", "many")
+    server.connect().send("TP.MGET", "-", "many", *[""] * 100_000)
+    wait_until(lambda: client.stats()["lock_waits"] == 1)
+    assert client.stats()["connection_bytes"] > 2 * MIB
+
+
+@pytest.mark.unsanitized
+def test_open_transactions_keep_no_copy_of_a_large_value(server, client):
+    client("TP.CREATE", "-", "t")
+    client("TP.PUT", "-", "t", "big", bytes(8 * MIB))
+    before = server.memory_bytes()
+    readers = [server.connect() for _ in range(16)]
+    for reader in readers:
+        reader("TP.BEGIN", "x")
+        assert len(reader("TP.GET", "x", "t", "big")) == 8 * MIB
+    assert server.memory_bytes() - before < 64 * MIB
+
+
 def test_stalled_client_loses_memory_that_others_need(start_server):
     server = start_server("--connection-memory", "8M", "--idle-timeout", "100ms")
     hog = server.connect()

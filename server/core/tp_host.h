@@ -78,6 +78,9 @@ tp_status tp_gate_wait(tp_db *db, tp_lsn gate, tp_error *err);
  */
 void tp_txn_interrupt(tp_txn *txn, tp_status code, const char *message);
 
+/* Free the large buffers of txn's family, and so the last call's results.  Never waits. */
+void tp_txn_trim(tp_txn *txn);
+
 #ifdef __cplusplus
 }
 #endif

@@ -180,6 +180,11 @@ execute(tp_connection *self)
     tp_session_limit_queue(self->session, tp_traffic_queue_limit(traffic));
     finish_reply(self, tp_session_execute(self->session, traffic->reader.argc, traffic->reader.argv,
                                           &traffic->writer.sink));
+
+    /* The budget does not see the core's copies of values. */
+    tp_txn *txn = tp_session_txn(self->session);
+    if (txn != NULL)
+        tp_txn_trim(txn);
     if (tp_session_has_quit(self->session))
         begin_closing(self);
 }

@@ -41,6 +41,8 @@ void
 tp_traffic_charge(tp_traffic *traffic)
 {
     size_t bytes = traffic->in.capacity + traffic->writer.out.capacity + traffic->other_bytes;
+    if (traffic->reader.many != NULL)
+        bytes += traffic->reader.argc * sizeof *traffic->reader.many;
     traffic->budget->used_bytes = traffic->budget->used_bytes - traffic->charged_bytes + bytes;
     traffic->charged_bytes = bytes;
 }
@@ -221,6 +223,7 @@ void
 tp_traffic_complete(tp_traffic *traffic)
 {
     traffic->complete = traffic->out_start + traffic->writer.out.size;
+    tp_resp_request_reader_free(&traffic->reader);
     tp_traffic_charge(traffic);
 }
 

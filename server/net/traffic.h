@@ -74,7 +74,7 @@ void tp_traffic_discard_input(tp_traffic *traffic);
 
 /* ---- Output ---- */
 
-/* What the writer holds is now whole replies. */
+/* What the writer holds is now whole replies, and the request's words may go. */
 void tp_traffic_complete(tp_traffic *traffic);
 
 /* Send whole replies up to the position `limit`, and return how many bytes went. */

@@ -13,16 +13,38 @@ enum {
 /* ---- Workspaces ---- */
 
 static void
+trim_buffer(tp_vector *buffer, size_t keep_bytes)
+{
+    buffer->size = 0;
+    if (buffer->capacity > keep_bytes)
+        tp_vector_free(buffer);
+}
+
+/* Those that last for one call. */
+static void
+trim_call_buffers(tp_workspace *workspace, size_t keep_bytes)
+{
+    tp_vector *buffers[] = {&workspace->old_record, &workspace->new_record, &workspace->scalars,
+                            &workspace->bytes,      &workspace->items,      &workspace->rows,
+                            &workspace->fields};
+    for (size_t i = 0; i < TP_COUNT_OF(buffers); i++)
+        trim_buffer(buffers[i], keep_bytes);
+}
+
+static void
 trim_buffers(tp_workspace *workspace, size_t keep_bytes)
 {
-    tp_vector *buffers[] = {&workspace->uses,    &workspace->old_record, &workspace->new_record,
-                            &workspace->scalars, &workspace->bytes,      &workspace->items,
-                            &workspace->rows,    &workspace->fields};
-    for (size_t i = 0; i < TP_COUNT_OF(buffers); i++) {
-        buffers[i]->size = 0;
-        if (buffers[i]->capacity > keep_bytes)
-            tp_vector_free(buffers[i]);
-    }
+    trim_buffer(&workspace->uses, keep_bytes);
+    trim_call_buffers(workspace, keep_bytes);
+}
+
+/* Only the owner touches these buffers, so this needs no monitor. */
+void
+tp_txn_trim(tp_txn *txn)
+{
+    tp_workspace *workspace = *tp_txn_attachment(txn);
+    if (workspace != NULL)
+        trim_call_buffers(workspace, IDLE_BUFFER_BYTES_MAX);
 }
 
 void
