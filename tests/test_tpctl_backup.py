@@ -184,6 +184,13 @@ def test_any_damage_to_any_file_is_refused_and_leaves_nothing(backup, tmp_path, 
     assert read_back(target) == "key value\n"
 
 
+def test_pipe_in_place_of_a_file_is_refused(backup, tmp_path):
+    path = next(path for path in backup.iterdir() if path.name != "MANIFEST")
+    path.unlink()
+    os.mkfifo(path)
+    assert "not a regular file" in run_tpctl("restore", backup, tmp_path / "new", status=1).stderr
+
+
 def test_edited_manifest_is_refused(backup, tmp_path):
     manifest = backup / "MANIFEST"
     sound = manifest.read_text()

@@ -49,6 +49,11 @@ check_sizes(const restore *job)
         struct stat info;
         if (fstatat(job->backup.fd, entry->stored, &info, 0) != 0)
             return fail_source(job, entry);
+        if (!S_ISREG(info.st_mode)) {
+            tpctl_fail("the backup %s is damaged: %s is not a regular file", job->backup.path,
+                       entry->stored);
+            return false;
+        }
         if ((uint64_t)info.st_size != entry->size) {
             tpctl_fail("the backup %s is damaged: %s has %" PRIu64
                        " bytes and should have %" PRIu64,
