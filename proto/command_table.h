@@ -30,6 +30,7 @@ void tp_wire_rights_format(unsigned held, char text[TP_WIRE_RIGHTS_BYTES]);
 #define TP_CMD_NOT_QUEUED 16U   /* Runs at once after MULTI. */
 #define TP_CMD_ALONE 32U        /* Refused while the connection has a transaction open. */
 #define TP_CMD_NOT_IN_MULTI 64U /* It could not be undone or run again. */
+#define TP_CMD_SECRET 128U      /* A stray word may be a password, so no error repeats it. */
 
 #define TP_CMD_ANY_ARGS UINT32_MAX
 

@@ -177,6 +177,32 @@ def test_loopback_is_admin_until_there_is_a_user(client, server):
     assert replies(server.connect(server.tcp_url), "AUTH secret", "TP.TABLES -") == ["OK", []]
 
 
+def test_dropping_the_last_user_does_not_open_loopback_again(client, server):
+    given(client, "TP.USER.ADD ada PASSWORD secret RIGHTS admin")
+    stranger = server.connect(server.tcp_url)
+    assert replies(stranger, "PING") == ["NOAUTH"]
+    given(client, "TP.USER.DROP ada")
+    assert replies(stranger, "PING") == ["NOAUTH"]
+
+    server.kill_and_restart()
+    client, stranger = server.connect(), server.connect(server.tcp_url)
+    assert replies(stranger, "PING", "AUTH '' ''") == ["NOAUTH", "WRONGPASS"]
+    assert client("TP.USER.LIST") == []
+    given(client, "TP.USER.ADD bob PASSWORD secret")
+    assert replies(stranger, "AUTH bob secret", "PING") == ["OK", "PONG"]
+
+
+def test_misplaced_password_is_not_repeated_in_the_error(client):
+    for line in (
+        "TP.USER.ADD ada hunter2",
+        "TP.USER.SET ada PASSWORD my hunter2",
+        "TP.USER.ADD ada RIGHTS PASSWORD hunter2",
+        "HELLO 3 AUTH ada my hunter2",
+    ):
+        error = str(client.pipeline(line.split())[0])
+        assert error.startswith("INVALID unknown option in argument") and "hunter2" not in error
+
+
 def test_every_command_needs_its_documented_right(client, server):
     given(client, "TP.USER.ADD ada PASSWORD secret")
     ada = log_in(server, "ada")
@@ -223,6 +249,32 @@ def test_losing_a_login_ends_its_transactions(client, server, change):
     with raises("DENIED", "logged out"):
         waiter.read()
     assert replies(holder, "PING", "AUTH bob secret", "TP.COMMIT x") == ["NOAUTH", "OK", "NOTXN"]
+
+
+def test_losing_a_login_ends_its_multi(client, server):
+    given(client, "TP.CREATE - t", "TP.USER.ADD ada PASSWORD secret RIGHTS write")
+    ada = log_in(server, "ada")
+    given(ada, "MULTI", "TP.PUT - t k v")
+    given(client, "TP.USER.SET ada PASSWORD other")
+    assert replies(ada, "AUTH ada other", "EXEC", "PING") == ["OK", "ERR", "PONG"]
+    assert ask(client, "TP.GET - t k") is None
+
+
+@pytest.mark.parametrize("change", ["RIGHTS read", "PASSWORD other"])
+def test_losing_the_admin_right_ends_a_backup(client, server, change):
+    given(client, "TP.USER.ADD ada PASSWORD secret RIGHTS admin")
+    ada = log_in(server, "ada")
+    given(ada, "TP.BACKUP.BEGIN")
+    given(client, f"TP.USER.SET ada {change}")
+    replies(ada, "PING")
+    given(client, "TP.USER.SET ada PASSWORD secret RIGHTS admin")
+    assert replies(ada, "AUTH ada secret", "TP.BACKUP.READ") == ["OK", "INVALID"]
+
+
+def test_reader_cannot_store_tokens(client, server):
+    given(client, "TP.USER.ADD ada PASSWORD secret RIGHTS read")
+    lines = ("TP.BEGIN x TOKEN a", "TP.BEGIN x READONLY TOKEN a", "TP.OUTCOME a")
+    assert replies(log_in(server, "ada"), *lines) == ["DENIED"] * 3
 
 
 def test_tokens_are_separate_for_each_user(client, server):

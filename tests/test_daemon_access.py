@@ -66,6 +66,8 @@ def test_other_addresses_need_users_and_tls(server, authority):
     server.connect()("TP.USER.DROP", "ada")
     with raises("NOAUTH"):
         server.connect(f"tp://127.0.0.1:{server.port}")("TP.TABLES", "-")
+    server.stop()
+    assert "no users" in run(*wide, "tps://0.0.0.0:0", status=1).stderr
 
 
 def test_only_the_owner_is_admin_on_a_shared_unix_socket(start_server, scratch):

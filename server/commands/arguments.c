@@ -137,6 +137,16 @@ misused(tp_call *call, const char *problem, tp_resp_arg option)
                         tp_quote(option).text, call->command->name, call->command->usage);
 }
 
+static bool
+unknown_option(tp_call *call, const tp_resp_arg *word)
+{
+    const tp_wire_command *command = call->command;
+    if ((command->flags & TP_CMD_SECRET) == 0)
+        return misused(call, "unknown option", *word);
+    return tp_call_fail(call, TP_WIRE_INVALID, "unknown option in argument %td; usage: %s %s",
+                        word - call->argv + 1, command->name, command->usage);
+}
+
 bool
 tp_arg_options(tp_call *call, size_t first, const tp_option *options, size_t count,
                const tp_resp_arg **found)
@@ -149,7 +159,7 @@ tp_arg_options(tp_call *call, size_t first, const tp_option *options, size_t cou
         size_t i = 0;
         while (!tp_resp_is(*keyword, options[i].keyword)) {
             if (++i == count)
-                return misused(call, "unknown option", *keyword);
+                return unknown_option(call, keyword);
         }
         if (found[i] != NULL)
             return misused(call, "repeated option", *keyword);

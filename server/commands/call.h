@@ -53,7 +53,7 @@ typedef enum tp_backup_state {
 struct tp_service {
     tp_db *db;
     tp_service_options options;
-    bool has_users;
+    tp_users users;
     uint64_t user_changes;
     tp_session **sessions; /* In order of id. */
     size_t session_count;
@@ -286,7 +286,7 @@ bool tp_list_reply(tp_list *list, tp_call *call, tp_status status);
 
 /* ---- Shared by families of commands ---- */
 
-/* scans.c: reply with every record of a built-in table, as write_item shows it. */
+/* scans.c: reply with every named record of a built-in table, as write_item shows it. */
 typedef bool tp_row_writer(tp_call *call, const tp_row *row, tp_sink *sink);
 bool tp_reply_rows(tp_call *call, const char *table, tp_row_writer *write_item);
 
@@ -298,7 +298,7 @@ void tp_multi_reset(tp_multi *multi);
 void tp_backup_stop(tp_session *session, tp_backup_state state);
 
 /* users.c */
-tp_status tp_users_exist(tp_txn *txn, bool *exist_out, tp_error *err);
+tp_status tp_users_survey(tp_txn *txn, tp_users *users_out, tp_error *err);
 bool tp_login_by_name(tp_call *call, tp_resp_arg user);
 bool tp_login_by_password(tp_call *call, tp_resp_arg user, tp_resp_arg password);
 

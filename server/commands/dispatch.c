@@ -238,12 +238,23 @@ pass_gate(tp_call *call)
            tp_gate_wait(call->db, session->gate, call->err) == TP_OK;
 }
 
+/* End what has outlived its login or its right, since the client could no longer end it. */
+static void
+end_orphans(tp_session *session)
+{
+    if (!session->logged_in) {
+        (void)tp_frames_abort(session, 0, NULL);
+        tp_multi_reset(&session->multi);
+    }
+    if (session->backup != NULL && (session->rights & TP_RIGHT_ADMIN) == 0)
+        tp_backup_stop(session, TP_BACKUP_NONE);
+}
+
 tp_wire_code
 tp_session_execute(tp_session *session, size_t argc, const tp_resp_arg *argv, tp_sink *sink)
 {
-    /* A transaction that outlived its login could be neither ended nor logged in past. */
-    if (!session->logged_in && session->script_depth == 0)
-        (void)tp_frames_abort(session, 0, NULL);
+    if (session->script_depth == 0)
+        end_orphans(session);
 
     size_t depth = session->depth;
     tp_call call;

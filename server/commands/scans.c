@@ -150,7 +150,8 @@ collect_rows(tp_call *call, const char *table, tp_row_writer *write_item, tp_lis
         if (tp_scan(call->txn, table, &options, &rows, call->err) != TP_OK)
             return false;
         for (size_t i = 0; i < rows.count; i++) {
-            if (!write_item(call, &rows.items[i], tp_list_item(list)))
+            const tp_row *row = &rows.items[i];
+            if (row->key.as.bytes.size > 0 && !write_item(call, row, tp_list_item(list)))
                 return false;
         }
         if (!rows.more || list->sink.failed)

@@ -14,13 +14,13 @@ static _Atomic uint64_t last_session_id;
 /* ---- Services ---- */
 
 static tp_status
-find_users(tp_db *db, bool *exist_out, tp_error *err)
+find_users(tp_db *db, tp_users *users_out, tp_error *err)
 {
     tp_txn *txn;
     tp_status status = tp_begin(db, &(tp_txn_options){.readonly = true}, &txn, err);
     if (status != TP_OK)
         return status;
-    status = tp_users_exist(txn, exist_out, err);
+    status = tp_users_survey(txn, users_out, err);
     if (status != TP_OK) {
         (void)tp_abort(txn, NULL);
         return status;
@@ -32,8 +32,8 @@ tp_status
 tp_service_open(tp_db *db, const tp_service_options *options, tp_service **service_out,
                 tp_error *err)
 {
-    bool has_users;
-    tp_status status = find_users(db, &has_users, err);
+    tp_users users;
+    tp_status status = find_users(db, &users, err);
     if (status != TP_OK)
         return status;
 
@@ -43,7 +43,7 @@ tp_service_open(tp_db *db, const tp_service_options *options, tp_service **servi
             *err = (tp_error){TP_LIMIT, "out of memory"};
         return TP_LIMIT;
     }
-    *service = (tp_service){.db = db, .has_users = has_users};
+    *service = (tp_service){.db = db, .users = users};
     if (options != NULL)
         service->options = *options;
     if (service->options.lock_timeout_ms == 0)
@@ -64,10 +64,10 @@ tp_service_close(tp_service *service)
     free(service);
 }
 
-bool
-tp_service_has_users(const tp_service *service)
+tp_users
+tp_service_users(const tp_service *service)
 {
-    return service->has_users;
+    return service->users;
 }
 
 /* The place of the first session whose id is at least this one. */
@@ -112,8 +112,9 @@ make_room_for_session(tp_service *service)
 void
 tp_session_apply_trust(tp_session *session)
 {
-    session->logged_in = session->trust == TP_TRUST_OWNER ||
-                         (session->trust == TP_TRUST_LOOPBACK && !session->service->has_users);
+    session->logged_in =
+        session->trust == TP_TRUST_OWNER ||
+        (session->trust == TP_TRUST_LOOPBACK && session->service->users == TP_USERS_NONE_YET);
     session->rights = session->logged_in ? TP_RIGHTS_ALL : 0;
 }
 

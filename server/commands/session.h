@@ -89,13 +89,19 @@ tp_status tp_service_open(tp_db *db, const tp_service_options *options, tp_servi
                           tp_error *err);
 void tp_service_close(tp_service *service); /* Never waits. */
 
-bool tp_service_has_users(const tp_service *service); /* Never waits. */
+typedef enum tp_users {
+    TP_USERS_NONE_YET,
+    TP_USERS_SOME,
+    TP_USERS_NONE_LEFT /* All have been dropped. */
+} tp_users;
+
+tp_users tp_service_users(const tp_service *service); /* Never waits. */
 
 /* ---- Sessions ---- */
 
 typedef enum tp_trust {
     TP_TRUST_NONE,     /* Must log in. */
-    TP_TRUST_LOOPBACK, /* Admin for as long as there are no users. */
+    TP_TRUST_LOOPBACK, /* Admin until the first user is added. */
     TP_TRUST_OWNER     /* Admin: embedded, or the owner of the Unix socket. */
 } tp_trust;
 

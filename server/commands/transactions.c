@@ -66,7 +66,8 @@ tp_cmd_begin(tp_call *call)
     if (found[IDLE] != NULL && !tp_arg_number(call, *found[IDLE], "IDLE", 0, INT32_MAX, &idle_ms))
         return false;
     if (found[TOKEN] != NULL) {
-        if (!check_token(call, *found[TOKEN]))
+        if (!tp_call_require(call, tp_wire_commands[TP_CMD_OUTCOME].right, "TOKEN") ||
+            !check_token(call, *found[TOKEN]))
             return false;
         options.token = tp_arg_bytes(*found[TOKEN]);
     }

@@ -10,6 +10,9 @@
  *     5       16    the salt
  *     21      32    the hash
  *
+ * Dropping a user leaves an empty record under the empty name, so that the table is never empty
+ * again and loopback stays closed.
+ *
  * A session keeps its rights in memory.  Two rules keep them equal to the table's:
  * 1. A change is handed to the sessions straight after its commit, with no wait between.
  * 2. A login takes its rights from a read during which no change was handed out.
@@ -34,7 +37,7 @@ typedef struct user_call {
     tp_call call;
     tp_name name;
     user record; /* As it was read, or left by the change. */
-    bool any_left;
+    tp_users left;
 
     /* The change. */
     bool sets_rights;
@@ -73,12 +76,15 @@ load(user_call *self, unsigned flags)
 }
 
 tp_status
-tp_users_exist(tp_txn *txn, bool *exist_out, tp_error *err)
+tp_users_survey(tp_txn *txn, tp_users *users_out, tp_error *err)
 {
     tp_rows rows;
-    tp_status status = tp_scan(txn, TP_TABLE_USERS, &(tp_scan_options){.limit = 1}, &rows, err);
-    if (status == TP_OK)
-        *exist_out = rows.count > 0;
+    tp_status status = tp_scan(txn, TP_TABLE_USERS, &(tp_scan_options){.limit = 2}, &rows, err);
+    if (status == TP_OK && rows.count == 0)
+        *users_out = TP_USERS_NONE_YET;
+    else if (status == TP_OK)
+        *users_out =
+            rows.items[rows.count - 1].key.as.bytes.size > 0 ? TP_USERS_SOME : TP_USERS_NONE_LEFT;
     return status;
 }
 
@@ -211,7 +217,7 @@ commit_change(user_call *self, tp_handler *body)
         return false;
 
     tp_service *service = self->call.session->service;
-    service->has_users = self->any_left;
+    service->users = self->left;
     service->user_changes++;
     for (size_t i = 0; i < service->session_count; i++)
         update_session(service->sessions[i], self);
@@ -244,7 +250,7 @@ store(tp_call *call)
         self->record.rights = self->wanted.rights;
     if (self->sets_password)
         self->record.password = self->wanted.password;
-    self->any_left = true;
+    self->left = TP_USERS_SOME;
     return tp_reply_status(call,
                            tp_put(call->txn, TP_TABLE_USERS, tp_value_text(self->name),
                                   tp_value_bytes(&self->record, sizeof self->record), call->err));
@@ -324,7 +330,9 @@ erase(tp_call *call)
         return false;
     if (count == 0)
         return no_such_user(self);
-    return tp_reply_status(call, tp_users_exist(call->txn, &self->any_left, call->err));
+    tp_value empty = tp_value_text("");
+    return tp_put(call->txn, TP_TABLE_USERS, empty, tp_value_bytes("", 0), call->err) == TP_OK &&
+           tp_reply_status(call, tp_users_survey(call->txn, &self->left, call->err));
 }
 
 bool

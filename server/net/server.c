@@ -43,7 +43,6 @@ typedef struct server {
     tp_clients *clients;
     tp_listener *listeners[TP_LISTEN_MAX];
     size_t listener_count;
-    bool was_open; /* To all on loopback, when we last looked. */
     tp_metrics *metrics;
 } server;
 
@@ -111,7 +110,7 @@ close_database(server *self, tp_error *err)
 
 /* ---- Listening ---- */
 
-/* Whether its clients are admin for as long as there are no users. */
+/* Whether its clients are admin until the first user is added. */
 static bool
 is_loopback(const tp_listener *listener)
 {
@@ -119,26 +118,13 @@ is_loopback(const tp_listener *listener)
            tp_listener_address(listener)->scheme != TP_SCHEME_UNIX;
 }
 
-/* At the start, and again if the last user is dropped. */
-static void
-warn_if_open(server *self)
-{
-    bool is_open = !tp_service_has_users(self->clients->service);
-    if (is_open && !self->was_open)
-        tp_say(TP_LEVEL_WARNING, "there are no users, so anyone on this machine is admin over "
-                                 "loopback; add one with \"tpctl user add\"");
-    self->was_open = is_open;
-}
-
 static void
 admit(void *context, const tp_listener *listener, int fd, const tp_peer *peer)
 {
     server *self = context;
     tp_trust trust = peer->is_owner ? TP_TRUST_OWNER : TP_TRUST_NONE;
-    if (is_loopback(listener)) {
+    if (is_loopback(listener))
         trust = TP_TRUST_LOOPBACK;
-        warn_if_open(self);
-    }
     bool is_tls = tp_listener_address(listener)->scheme == TP_SCHEME_TLS;
     tp_clients_admit(self->clients, fd, peer, trust, is_tls ? self->tls : NULL);
 }
@@ -146,13 +132,18 @@ admit(void *context, const tp_listener *listener, int fd, const tp_peer *peer)
 static bool
 check_exposure(server *self, const tp_listener *listener, tp_error *err)
 {
-    if (is_loopback(listener))
-        warn_if_open(self);
+    const tp_address *address = tp_listener_address(listener);
+    tp_users users = tp_service_users(self->clients->service);
+    char url[TP_URL_BYTES];
+    if (is_loopback(listener) && users == TP_USERS_NONE_YET)
+        tp_say(TP_LEVEL_WARNING,
+               "there are no users, so anyone on this machine is admin over %s; add one with "
+               "\"tpctl user add\"",
+               tp_address_url(address, url));
     if (tp_listener_is_local(listener))
         return true;
 
-    const tp_address *address = tp_listener_address(listener);
-    if (!tp_service_has_users(self->clients->service))
+    if (users != TP_USERS_SOME)
         return tp_complain(err,
                            "cannot listen beyond loopback, on %.260s, while there are no users; "
                            "add one with \"tpctl user add file:DIR NAME\"",
@@ -164,7 +155,6 @@ check_exposure(server *self, const tp_listener *listener, tp_error *err)
                            "cannot listen beyond loopback, on %.260s, without TLS; use tps://, or "
                            "--allow-plaintext on a network that you trust",
                            address->place);
-    char url[TP_URL_BYTES];
     tp_say(TP_LEVEL_WARNING, "passwords and data cross the network in clear on %s",
            tp_address_url(address, url));
     return true;
