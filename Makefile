@@ -158,7 +158,7 @@ $(OUT)/lib/libtpclient.so.$(SOVERSION): $(call objects,$(CLIENT_SOURCES) $(PROTO
 	$(call LINK,$(SHARED) $(SONAME) $(SSL_LIBS))
 
 $(OUT)/lib/libtpdb.so.$(SOVERSION): $(call objects,$(DB_SOURCES)) $(LINKS)
-	$(call LINK,$(SHARED) $(SONAME) $(HIDE_ARCHIVES) $(TCL_LIBS) $(SSL_LIBS))
+	$(call LINK,$(SHARED) -fno-lto $(SONAME) $(HIDE_ARCHIVES) $(TCL_LIBS) $(SSL_LIBS))
 
 $(OUT)/lib/%.so: $(OUT)/lib/%.so.$(SOVERSION)
 	$(Q)ln -sf $(<F) $@
