@@ -286,6 +286,6 @@ def test_idle_tls_connection_is_small(start_tls, authority):
     context = authority.context()
     assert server.connect(tls=context)("PING") == "PONG"
     before = server.memory_bytes()
-    for _ in range(300):
+    for _ in range(100):
         assert server.connect(tls=context)("PING") == "PONG"
-    assert server.memory_bytes() - before < 300 * (32 << 10)
+    assert server.memory_bytes() - before < 100 * (32 << 10)

@@ -85,6 +85,18 @@ def test_client_that_vanishes_in_a_lock_wait_frees_its_locks(patient, scheme, le
     assert client("TP.GET", "-", "t", "held") == b"1"
 
 
+@pytest.mark.parametrize("command", [("TP.CALL", "x", "spin"), ("TP.EVAL", "x", "while 1 {}")])
+def test_client_that_vanishes_during_its_script_frees_its_locks(start_server, command):
+    server = start_server("--script-timeout", "1h", "--lock-timeout", "30s")
+    client = server.connect()
+    client("TP.CREATE", "-", "t")
+    client("TP.PROC.DEFINE", "-", "spin", "", "while 1 {}")
+    leaver = hold(server, "k", server.tcp_url)
+    leaver.send(*command)
+    leaver.close()
+    assert client("TP.GET", "-", "t", "k") is None
+
+
 @pytest.mark.parametrize("scheme", ["unix_url", "tcp_url"])
 def test_client_that_closes_its_sending_side_gets_every_reply(patient, scheme):
     server, _ = patient

@@ -400,7 +400,7 @@ static const tp_task serving = {.run = serve, .on_pause = watch, .on_resume = on
 
 /*
  * A client that has only closed its sending side still gets its replies.  TCP does not tell that
- * from one that has vanished, so we do not let it wait for a lock.
+ * from one that has vanished, so none of its requests may wait for a lock, or run for long.
  */
 static void
 check_peer(tp_connection *self)
@@ -408,8 +408,18 @@ check_peer(tp_connection *self)
     if (self->hung_up)
         return;
     tp_stream_probe(&self->stream);
-    if (self->stream.failure != NULL || (self->stream.end_pending && tp_fiber_sleeps(self->fiber)))
+    if (!self->stream.end_pending && self->stream.failure == NULL)
+        return;
+    uint64_t now_us = tp_clock_us();
+    if (self->end_seen_us == 0)
+        self->end_seen_us = now_us;
+    uint64_t since_us =
+        self->progress_us > self->end_seen_us ? self->progress_us : self->end_seen_us;
+    if (self->stream.failure != NULL || tp_fiber_sleeps(self->fiber) ||
+        now_us - since_us > PARTING_US)
         hang_up(self);
+    else
+        watch(self);
 }
 
 /* The session is closed.  False once there is nothing left to wait for. */

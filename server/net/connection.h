@@ -33,6 +33,7 @@ struct tp_connection {
     tp_gate_ticket ticket;
     uint64_t progress_us;  /* When it last ran a request or moved a good deal of data, */
     size_t progress_bytes; /* and how much has moved since. */
+    uint64_t end_seen_us;  /* When a running request found that the peer had closed its side. */
     uint64_t deadline_us;  /* For logging in, or for closing. */
     uint64_t alarm_us;     /* When `alarm` rings, or TP_NEVER. */
 
