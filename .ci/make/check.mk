@@ -39,7 +39,8 @@ $(OUT)/tests/tclsh: $(call objects,tests/harness/tclsh.c)
 test-programs: $(DRIVERS) $(SHIMS) $(OUT)/tests/tclsh
 
 PYTHON_ENV := PYTHONPYCACHEPREFIX=$(abspath build/pycache)
-PYTEST = TP_BUILD=$(OUT) $(PYTHON_ENV) $(VENV)/bin/pytest --numprocesses=$(JOBS)
+PYTEST = TMPDIR="$$(.ci/scratch-directory)" TP_BUILD=$(OUT) $(PYTHON_ENV) $(VENV)/bin/pytest \
+	--numprocesses=$(JOBS)
 
 MARKS_asan := and not unsanitized
 MARKS_tsan := and threads
