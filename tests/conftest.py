@@ -1,6 +1,7 @@
 """Fixtures for every test.  harness/ has the classes behind them."""
 
 import itertools
+import signal
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -12,6 +13,12 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import PLACES, Authority, Client, Server, Tcl  # noqa: E402
+
+# A run in the background or under nohup ignores these, and so would the programs that we signal.
+# One that has a handler here starts at its default in them.
+for number in (signal.SIGINT, signal.SIGHUP):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture
