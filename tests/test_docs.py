@@ -20,7 +20,7 @@ def test_readme_example(request, scratch, remote):
 
 def compile_c(directory, source):
     (directory / "example.c").write_text(source)
-    flags = ("-std=c11", "-Wall", "-Wextra", "-Werror", f"-I{ROOT}/server/core")
+    flags = ("-std=c11", "-Wall", "-Wextra", "-Werror", "-fno-lto", f"-I{ROOT}/server/core")
     run("cc", *flags, "example.c", built("lib/libtp.a"), "-pthread", "-lm", cwd=directory)
     return directory / "a.out"
 
