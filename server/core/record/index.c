@@ -4,6 +4,8 @@
  * An index is a B-tree of empty values.  Its key for a record is the field, as a component, and
  * then the record's own key.  A record without the field has no entry.
  */
+#include <stdlib.h>
+
 #include "record/table.h"
 
 typedef struct entry {
@@ -76,7 +78,7 @@ check_unique(tp_call *call, size_t place, const entry *item, tp_error *err)
     uint8_t room[TP_BTREE_KEY_BYTES_MAX];
     tp_bytes first;
     tp_status rc = tp_store_find_in_group(call, table->indexes[place].space,
-                                          tp_bytes_of(item->room, item->component_size), false,
+                                          tp_bytes_of(item->key.data, item->component_size), false,
                                           room, &first, err);
     if (rc != TP_OK || first.size == 0 || tp_bytes_equal(first, item->key))
         return rc;
@@ -150,29 +152,113 @@ tp_indexes_update(tp_call *call, tp_bytes key, const tp_bytes *before, const tp_
     return rc;
 }
 
-/* ---- Whole indexes ---- */
+/* ---- Building ---- */
 
-typedef struct sweep {
+/* Entries go in as sorted runs, so that a run visits each page once, however small the cache. */
+enum {
+    RUN_BYTES = 12 << 20
+};
+
+typedef struct builder {
     size_t place;
-    uint64_t entries;
-} sweep;
+    tp_vector run;   /* For each entry its key and its field, as strings. */
+    tp_vector order; /* Pointers into run, once that has stopped growing. */
+    size_t count;
+} builder;
+
+static tp_reader
+read_queued(const uint8_t *queued)
+{
+    return tp_reader_of(tp_bytes_of(queued, RUN_BYTES));
+}
+
+static int
+compare_queued(const void *a, const void *b)
+{
+    tp_reader x = read_queued(*(const uint8_t *const *)a);
+    tp_reader y = read_queued(*(const uint8_t *const *)b);
+    return tp_bytes_compare(tp_read_string(&x), tp_read_string(&y));
+}
+
+static void
+sort_blocking(void *argument)
+{
+    builder *state = argument;
+    const uint8_t **order = (void *)state->order.data;
+    tp_reader reader = tp_reader_of(tp_vector_bytes(&state->run));
+    for (size_t i = 0; i < state->count; i++) {
+        order[i] = reader.at;
+        (void)tp_read_string(&reader);
+        (void)tp_read_string(&reader);
+    }
+    qsort(order, state->count, sizeof *order, compare_queued);
+}
 
 static tp_status
-index_record(tp_call *call, void *context, tp_bytes key, tp_bytes record, tp_error *err)
+insert_run(tp_call *call, builder *state, tp_error *err)
 {
-    const sweep *state = context;
+    const uint8_t **order = (void *)tp_vector_room(&state->order, state->count * sizeof *order);
+    if (order == NULL)
+        return tp_fail_memory(err);
+    tp_process_block(tp_txns_context(tp_txn_manager(call->txn))->dir->process, TP_BLOCKING_READ,
+                     sort_blocking, state);
+
+    tp_status rc = TP_OK;
+    for (size_t i = 0; rc == TP_OK && i < state->count; i++) {
+        tp_reader reader = read_queued(order[i]);
+        entry item;
+        item.key = tp_read_string(&reader);
+        item.field = tp_read_string(&reader);
+        item.component_size = tp_component_size(item.key, type_of(call->table, state->place));
+        rc = check_unique(call, state->place, &item, err);
+        if (rc == TP_OK)
+            rc = add_entry(call, state->place, &item, err);
+        if (rc == TP_OK)
+            rc = tp_txn_pace(call->txn, err);
+    }
+    state->run.size = state->count = 0;
+    return rc;
+}
+
+static tp_status
+queue_record(tp_call *call, void *context, tp_bytes key, tp_bytes record, tp_error *err)
+{
+    builder *state = context;
     entry item;
     tp_status rc = make_entry(call, state->place, key, &record, &item, err);
-    if (rc == TP_OK)
-        rc = check_unique(call, state->place, &item, err);
-    return rc == TP_OK ? add_entry(call, state->place, &item, err) : rc;
+    if (rc != TP_OK || item.key.size == 0)
+        return rc;
+
+    /* The field is kept only to name a duplicate. */
+    tp_bytes field = call->table->index_info[state->place].unique ? item.field : (tp_bytes){0};
+    uint8_t *at = tp_vector_room(&state->run, item.key.size + field.size + 2 * TP_VARINT_BYTES_MAX);
+    if (at == NULL)
+        return tp_fail_memory(err);
+    state->run.size =
+        (size_t)(tp_emit_string(tp_emit_string(at, item.key), field) - state->run.data);
+    state->count++;
+    bool full = state->run.size + state->count * sizeof at >= RUN_BYTES;
+    return full ? insert_run(call, state, err) : TP_OK;
 }
 
 tp_status
 tp_index_build(tp_call *call, size_t place, tp_error *err)
 {
-    return tp_call_each_record(call, index_record, &(sweep){.place = place}, err);
+    builder state = {.place = place};
+    tp_status rc = tp_call_each_record(call, queue_record, &state, err);
+    if (rc == TP_OK && state.count > 0)
+        rc = insert_run(call, &state, err);
+    tp_vector_free(&state.run);
+    tp_vector_free(&state.order);
+    return rc;
 }
+
+/* ---- Checking ---- */
+
+typedef struct sweep {
+    size_t place;
+    uint64_t entries;
+} sweep;
 
 static tp_status
 check_record(tp_call *call, void *context, tp_bytes key, tp_bytes record, tp_error *err)
