@@ -48,6 +48,7 @@ tp_entry_space(tp_txns *txns, const tp_entry *entry, tp_space **space_out, tp_er
 static tp_status
 undo_file(family *self, const tp_entry *entry, tp_space *space, tp_error *err)
 {
+    assert(space != NULL);
     tp_status rc = tp_txn_log(&self->root, TP_ENTRY_UNDONE, (tp_bytes){0}, NULL, err);
     if (rc == TP_OK && entry->type == TP_ENTRY_FILE_CREATE)
         tp_space_doom(space);
