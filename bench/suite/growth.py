@@ -15,10 +15,11 @@ JOBS = {
     "scan": "a scan",
     "crash": "",
     "recover": "recovery from a crash in that transaction",
-    "index": "an index build, on scattered values",
     "waiters": "a waiter on one lock for each 1,000 records",
     "steady": "that many transactions on 10,000 records",
     "reopen": "recovery from a crash after those",
+    # Last, or the steady updates would measure how much of this index fits in the cache.
+    "index": "an index build, on scattered values",
 }
 RECORDS_PER_SCALE = 20_000
 
