@@ -109,8 +109,9 @@ def describe_method(runs: int) -> str:
     cpuinfo = Path("/proc/cpuinfo").read_text().splitlines()
     models = [line.partition(":")[2].strip() for line in cpuinfo if line.startswith("model name")]
     version = subprocess.check_output(["sqlite3", "--version"], text=True).split()[0]
+    method = "One run each" if runs == 1 else f"Medians of {runs} runs in turns, with their range"
     return (
-        f"Medians of {runs} runs in turns, with their range; a cache of {CACHE_MIB} MiB for both; "
+        f"{method}; a cache of {CACHE_MIB} MiB for both; "
         f"SQLite {version};\n{os.cpu_count()} cores of {models[0] if models else 'unknown make'}."
     )
 
