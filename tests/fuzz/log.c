@@ -33,8 +33,8 @@ byte_at(tp_lsn lsn)
 static uint32_t
 checksum(const frame *f)
 {
-    uint32_t seed = tp_log_seed(&(tp_log){.dir = &(tp_dir){.id = database.id}}, f->lsn);
-    return tp_crc32c(seed, f->bytes + CRC_BYTES, f->head_size - CRC_BYTES + f->record_size);
+    return tp_log_frame_crc(&(tp_log){.dir = &(tp_dir){.id = database.id}}, f->lsn, f->bytes,
+                            f->head_size + f->record_size);
 }
 
 static void

@@ -11,6 +11,9 @@
 #include "tp.h"
 
 #define TP_PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
+#define TP_APART __attribute__((noinline))
+#define TP_SELDOM                                                                                  \
+    __attribute__((cold, noinline)) /* Keeps a function off its callers' usual path. */
 #define TP_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define TP_CONTAINER(pointer, type, member)                                                        \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
@@ -22,14 +25,15 @@
 #define TP_AGAIN ((tp_status)(TP_IO + 1))
 
 /* Fill *err, if it is not NULL.  Control characters and bad UTF-8 in the message become '?'. */
-void tp_error_set(tp_error *err, tp_status code, const char *format, ...) TP_PRINTF(3, 4);
+TP_SELDOM void tp_error_set(tp_error *err, tp_status code, const char *format, ...) TP_PRINTF(3, 4);
 
 /* The same, yielding code.  A macro, so that analysers see which value comes back. */
 #define tp_fail(err, code, ...) (tp_error_set((err), (code), __VA_ARGS__), (code))
 #define tp_fail_memory(err) tp_fail(err, TP_LIMIT, "out of memory")
 
 /* Append the text of an errno value, and choose TP_NOSPACE, TP_LIMIT or TP_IO by it. */
-void tp_error_set_errno(tp_error *err, int number, const char *format, ...) TP_PRINTF(3, 4);
+TP_SELDOM void tp_error_set_errno(tp_error *err, int number, const char *format, ...)
+    TP_PRINTF(3, 4);
 tp_status tp_errno_status(int number) __attribute__((const));
 #define tp_fail_errno(err, number, ...)                                                            \
     (tp_error_set_errno((err), (number), __VA_ARGS__), tp_failure(tp_errno_status(number)))
@@ -84,13 +88,27 @@ tp_bytes_after(tp_bytes bytes, size_t count)
     return count == 0 ? bytes : (tp_bytes){(const uint8_t *)bytes.data + count, bytes.size - count};
 }
 
-/* Copy bytes, whose data may be NULL when empty.  Returns the end of the copy. */
+/*
+ * Copy bytes, whose data may be NULL when empty.  Returns the end of the copy.  Most keys and
+ * numbers are short enough for two or three moves that overlap, which cost less than a call.
+ */
 static inline uint8_t *
 tp_bytes_copy(void *to, tp_bytes bytes)
 {
-    if (bytes.size > 0)
-        memcpy(to, bytes.data, bytes.size);
-    return (uint8_t *)to + bytes.size;
+    uint8_t *into = to;
+    const uint8_t *from = bytes.data;
+    size_t size = bytes.size;
+    if (size > 8) {
+        memcpy(into, from, size);
+    } else if (size >= 4) {
+        memcpy(into, from, 4);
+        memcpy(into + size - 4, from + size - 4, 4);
+    } else if (size > 0) {
+        into[0] = from[0];
+        into[size / 2] = from[size / 2];
+        into[size - 1] = from[size - 1];
+    }
+    return into + size;
 }
 
 /* memcmp order, with a prefix before its extensions. */
@@ -102,10 +120,27 @@ tp_bytes_compare(tp_bytes a, tp_bytes b)
     return order != 0 ? order : (a.size > b.size) - (a.size < b.size);
 }
 
+/* Up to eight bytes as a number, which differs for any two strings of one size. */
+static inline uint64_t
+tp_bytes_packed(tp_bytes bytes)
+{
+    const uint8_t *from = bytes.data;
+    size_t size = bytes.size;
+    if (size < 4)
+        return size == 0 ? 0
+                         : from[0] | (unsigned)from[size / 2] << 8 | (unsigned)from[size - 1] << 16;
+    uint32_t first, last;
+    memcpy(&first, from, sizeof first);
+    memcpy(&last, from + size - sizeof last, sizeof last);
+    return (uint64_t)first << 32 | last;
+}
+
 static inline bool
 tp_bytes_equal(tp_bytes a, tp_bytes b)
 {
-    return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
+    if (a.size != b.size || a.size > 8)
+        return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
+    return tp_bytes_packed(a) == tp_bytes_packed(b);
 }
 
 /* The shortest run that covers all the differences between two strings of one size. */
@@ -125,6 +160,9 @@ tp_max(uint64_t a, uint64_t b)
 
 /* CRC32C, in hardware where there is some.  Pass an earlier result, or a seed, as crc. */
 uint32_t tp_crc32c(uint32_t crc, const void *data, size_t size);
+
+/* The CRC of two u64s, which say whose the data is and where it belongs, and then of the data. */
+uint32_t tp_crc32c_placed(uint64_t owner, uint64_t place, const void *data, size_t size);
 
 /* A circular list, linked through its members; the head is a tp_link too. */
 typedef struct tp_link {

@@ -153,6 +153,9 @@ tp_read64(tp_reader *reader)
 static inline uint64_t
 tp_read_varint(tp_reader *reader)
 {
+    if (reader->left > 0 && *reader->at < 0x80)
+        return tp_read8(reader);
+
     uint64_t value = 0;
     for (int shift = 0; shift < 64; shift += 7) {
         uint8_t byte = tp_read8(reader);

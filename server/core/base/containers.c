@@ -1,7 +1,5 @@
 #include "base/containers.h"
 
-#include "os/os.h"
-
 bool
 tp_vector_grow(tp_vector *vector, size_t more)
 {
@@ -41,29 +39,21 @@ tp_map_free(tp_map *map)
     tp_map_init(map);
 }
 
-static void
-chain(tp_map *map, tp_map_link *link)
-{
-    tp_map_link **bucket = tp_map_bucket(map, link->key);
-    link->next = *bucket;
-    *bucket = link;
-}
-
-static void
-grow(tp_map *map)
+void
+tp_map_grow(tp_map *map)
 {
     size_t old_count = (size_t)1 << map->bits;
     tp_map_link **old = map->buckets;
-    tp_map_link **buckets = tp_os_alloc_zeroed(4 * old_count * sizeof(tp_map_link *));
+    tp_map_link **buckets = tp_os_alloc_zeroed(2 * old_count * sizeof(tp_map_link *));
     if (buckets == NULL)
         return;
 
     map->buckets = buckets;
-    map->bits += 2;
+    map->bits++;
     for (size_t i = 0; i < old_count; i++) {
         for (tp_map_link *link = old[i], *next; link != NULL; link = next) {
             next = link->next;
-            chain(map, link);
+            tp_map_chain(map, link);
         }
     }
     if (old != map->first_buckets)
@@ -71,20 +61,8 @@ grow(tp_map *map)
 }
 
 void
-tp_map_add(tp_map *map, tp_map_link *link, uint64_t key)
+tp_spares_free(tp_spares *spares)
 {
-    if (map->count++ >= (size_t)1 << map->bits)
-        grow(map);
-    link->key = key;
-    chain(map, link);
-}
-
-void
-tp_map_remove(tp_map *map, tp_map_link *link)
-{
-    tp_map_link **at = tp_map_bucket(map, link->key);
-    while (*at != link)
-        at = &(*at)->next;
-    *at = link->next;
-    map->count--;
+    while (spares->first != NULL)
+        tp_os_free(tp_spares_take(spares, 0));
 }

@@ -1,10 +1,11 @@
 /*
- * containers.h - a growing byte string and a hash table.
+ * containers.h - a growing byte string, a hash table, and spare blocks of memory.
  */
 #ifndef TP_CONTAINERS_H
 #define TP_CONTAINERS_H
 
 #include "base/base.h"
+#include "os/os.h"
 
 /* All zeros is empty.  data is aligned for any type, and moves as it grows. */
 typedef struct tp_vector {
@@ -13,7 +14,7 @@ typedef struct tp_vector {
     size_t capacity;
 } tp_vector;
 
-bool tp_vector_grow(tp_vector *vector, size_t more);
+TP_SELDOM bool tp_vector_grow(tp_vector *vector, size_t more);
 void tp_vector_free(tp_vector *vector);
 
 /* Make room for more bytes and return where they would go, or NULL.  The size stays. */
@@ -57,13 +58,40 @@ typedef struct tp_map {
 
 void tp_map_init(tp_map *map);
 void tp_map_free(tp_map *map);
-void tp_map_add(tp_map *map, tp_map_link *link, uint64_t key);
-void tp_map_remove(tp_map *map, tp_map_link *link);
+TP_SELDOM void tp_map_grow(tp_map *map);
 
 static inline tp_map_link **
 tp_map_bucket(const tp_map *map, uint64_t key)
 {
     return &map->buckets[(key * 0x9e3779b97f4a7c15U) >> (64 - map->bits)];
+}
+
+static inline void
+tp_map_chain(tp_map *map, tp_map_link *link)
+{
+    tp_map_link **bucket = tp_map_bucket(map, link->key);
+    link->next = *bucket;
+    *bucket = link;
+}
+
+static inline void
+tp_map_add(tp_map *map, tp_map_link *link, uint64_t key)
+{
+    /* At most half full, since each member passed on the way to another may be a cache miss. */
+    if (2 * ++map->count > (size_t)1 << map->bits)
+        tp_map_grow(map);
+    link->key = key;
+    tp_map_chain(map, link);
+}
+
+static inline void
+tp_map_remove(tp_map *map, tp_map_link *link)
+{
+    tp_map_link **at = tp_map_bucket(map, link->key);
+    while (*at != link)
+        at = &(*at)->next;
+    *at = link->next;
+    map->count--;
 }
 
 /* The first link with this key, from link on in its chain: keys need not be unique. */
@@ -80,5 +108,42 @@ tp_map_find(const tp_map *map, uint64_t key)
 {
     return tp_map_match(*tp_map_bucket(map, key), key);
 }
+
+/* Freed blocks of one size, kept so that the usual request allocates nothing.  Zero it first. */
+typedef struct tp_spares {
+    struct tp_spare {
+        struct tp_spare *next;
+    } * first;
+    size_t count;
+} tp_spares;
+
+#define TP_SPARES_MAX 4096
+
+/* NULL if there is no memory. */
+static inline void *
+tp_spares_take(tp_spares *spares, size_t size)
+{
+    struct tp_spare *spare = spares->first;
+    if (spare == NULL)
+        return tp_os_alloc(size);
+    spares->first = spare->next;
+    spares->count--;
+    return spare;
+}
+
+static inline void
+tp_spares_give(tp_spares *spares, void *block)
+{
+    if (spares->count == TP_SPARES_MAX) {
+        tp_os_free(block);
+        return;
+    }
+    struct tp_spare *spare = block;
+    spare->next = spares->first;
+    spares->first = spare;
+    spares->count++;
+}
+
+void tp_spares_free(tp_spares *spares);
 
 #endif

@@ -205,6 +205,39 @@ tp_btree_put(tp_txn *txn, tp_space *space, tp_bytes key, tp_bytes value, tp_erro
     return rc == TP_OK && cell.large ? put_pieces(txn, space, &large, value, err) : rc;
 }
 
+static tp_status
+try_patch(tp_work *work, tp_bytes key, tp_patcher *patcher, void *context, bool *patched_out,
+          tp_error *err)
+{
+    tp_path path;
+    *patched_out = false;
+    tp_status rc = tp_tree_descend(work, TP_ROOT_RECORDS, key, TP_SEEK_KEY, &path, err);
+    if (rc != TP_OK || !path.found)
+        return rc;
+
+    tp_page *leaf = path.pages[path.leaf];
+    size_t slot = path.at[path.leaf], offset;
+    tp_cell cell = tp_node_cell(leaf->bytes, slot);
+    tp_bytes bytes;
+    *patched_out = !cell.large && patcher(context, cell.value, &offset, &bytes);
+    if (!*patched_out || !tp_stage_overwrite(work, TP_ROOT_RECORDS, leaf, slot, key, offset, bytes))
+        return TP_OK;
+    return tp_work_apply(work, TP_EFFECT_PLAIN, err);
+}
+
+tp_status
+tp_btree_patch(tp_txn *txn, tp_space *space, tp_bytes key, tp_patcher *patcher, void *context,
+               bool *patched_out, tp_error *err)
+{
+    tp_work work;
+    tp_status rc;
+    tp_work_begin(&work, txn, space);
+    while ((rc = try_patch(&work, key, patcher, context, patched_out, err)) == TP_AGAIN)
+        continue;
+    tp_work_end(&work);
+    return rc;
+}
+
 tp_status
 tp_btree_delete(tp_txn *txn, tp_space *space, tp_bytes key, bool *found_out, tp_error *err)
 {

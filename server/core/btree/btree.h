@@ -28,6 +28,16 @@ tp_status tp_btree_put(tp_txn *txn, tp_space *space, tp_bytes key, tp_bytes valu
 tp_status tp_btree_delete(tp_txn *txn, tp_space *space, tp_bytes key, bool *found_out,
                           tp_error *err);
 
+/*
+ * Chooses the bytes of a value to overwrite, and what with.  It must not wait, and may be asked
+ * again.  Returns false to leave the value alone.
+ */
+typedef bool tp_patcher(void *context, tp_bytes value, size_t *offset_out, tp_bytes *bytes_out);
+
+/* Read and change a value in one descent.  Does nothing if it is missing or large. */
+tp_status tp_btree_patch(tp_txn *txn, tp_space *space, tp_bytes key, tp_patcher *patcher,
+                         void *context, bool *patched_out, tp_error *err);
+
 /* A record as it lies in its page. */
 typedef struct tp_cell {
     tp_bytes key;

@@ -33,7 +33,7 @@ typedef struct cell_edit {
     tp_bytes key;
 } cell_edit;
 
-static cell_edit
+static inline cell_edit
 read_place(tp_bytes args)
 {
     cell_edit edit = {.rest = tp_reader_of(args)};
@@ -58,7 +58,7 @@ typedef struct patch {
     tp_bytes before, after;
 } patch;
 
-static patch
+static inline patch
 read_patch(cell_edit *edit)
 {
     patch found = {.offset = tp_read_varint32(&edit->rest)};
@@ -86,26 +86,34 @@ stage_patch(tp_work *work, tp_root root, tp_page *page, size_t slot, tp_bytes ke
 }
 
 bool
+tp_stage_overwrite(tp_work *work, tp_root root, tp_page *page, size_t slot, tp_bytes key,
+                   size_t offset, tp_bytes bytes)
+{
+    tp_bytes value = tp_node_cell(page->bytes, slot).value;
+    assert(offset + bytes.size <= value.size);
+    tp_bytes old = {tp_bytes_after(value, offset).data, bytes.size};
+    size_t first, size;
+    tp_bytes_difference(old, bytes, &first, &size);
+    if (size == 0)
+        return false;
+    stage_patch(work, root, page, slot, key,
+                (patch){offset + first,
+                        {tp_bytes_after(old, first).data, size},
+                        {tp_bytes_after(bytes, first).data, size}});
+    return true;
+}
+
+bool
 tp_stage_value(tp_work *work, tp_root root, tp_page *page, size_t slot, const tp_cell *cell)
 {
     tp_cell old = tp_node_cell(page->bytes, slot);
-    if (old.value.size != cell->value.size || old.large != cell->large) {
-        uint8_t *at = emit_place(tp_work_args(work), root, slot, cell->key);
-        tp_work_stage(work,
-                      cell->value.size < old.value.size ? TP_ENTRY_BTREE_SHRINK
-                                                        : TP_ENTRY_BTREE_REPLACE,
-                      page, emit_value(emit_value(at, &old), cell));
-        return true;
-    }
+    if (old.value.size == cell->value.size && old.large == cell->large)
+        return tp_stage_overwrite(work, root, page, slot, cell->key, 0, cell->value);
 
-    size_t first, size;
-    tp_bytes_difference(old.value, cell->value, &first, &size);
-    if (size == 0)
-        return false;
-    stage_patch(work, root, page, slot, cell->key,
-                (patch){first,
-                        {tp_bytes_after(old.value, first).data, size},
-                        {tp_bytes_after(cell->value, first).data, size}});
+    uint8_t *at = emit_place(tp_work_args(work), root, slot, cell->key);
+    tp_work_stage(
+        work, cell->value.size < old.value.size ? TP_ENTRY_BTREE_SHRINK : TP_ENTRY_BTREE_REPLACE,
+        page, emit_value(emit_value(at, &old), cell));
     return true;
 }
 
@@ -131,7 +139,7 @@ is_node(const uint8_t *page)
 }
 
 /* Was the edit read whole, and is its key in its slot? */
-static bool
+static inline bool
 edit_fits(const uint8_t *page, const cell_edit *edit)
 {
     return tp_reader_done(&edit->rest) && is_node(page) && edit->slot < tp_node_count(page) &&

@@ -1,5 +1,10 @@
 #include "btree/node.h"
 
+enum {
+    CACHE_LINE_BYTES = 64,
+    PREFETCHED_SLOTS_MAX = 160
+};
+
 static size_t
 slot_offset(size_t slot)
 {
@@ -45,6 +50,16 @@ tp_node_key(const uint8_t *node, size_t slot, uint8_t *room)
     return tp_bytes_between(room, tp_bytes_copy(end, tp_node_cell(node, slot).key));
 }
 
+/* Order a slot's key and one with the same head.  If the head holds all of either, sizes decide. */
+static int
+compare_past_head(const uint8_t *node, size_t slot, tp_bytes key)
+{
+    size_t size = tp_load16(node + slot_offset(slot) + 2);
+    if (tp_min(size, key.size) <= sizeof(uint32_t))
+        return (size > key.size) - (size < key.size);
+    return tp_bytes_compare(tp_node_cell(node, slot).key, key);
+}
+
 size_t
 tp_node_search(const uint8_t *node, tp_bytes key, bool *found_out)
 {
@@ -54,6 +69,12 @@ tp_node_search(const uint8_t *node, tp_bytes key, bool *found_out)
     if (!has_prefix(key, prefix))
         return tp_bytes_compare(key, prefix) < 0 ? 0 : count;
     key = tp_bytes_after(key, prefix.size);
+
+    /* In a cold leaf each probe would wait for memory in turn, so ask for all the slots at once. */
+    if (count <= PREFETCHED_SLOTS_MAX) {
+        for (size_t at = CACHE_LINE_BYTES; at < slot_offset(count); at += CACHE_LINE_BYTES)
+            __builtin_prefetch(node + at);
+    }
 
     /* First by the heads alone, in a loop with no branch to mispredict. */
     uint32_t head = head_of(key);
@@ -65,8 +86,7 @@ tp_node_search(const uint8_t *node, tp_bytes key, bool *found_out)
     /* Then by whole keys.  Usually one slot has this head, so try that before halving the rest. */
     size_t high = count;
     for (size_t probe = low; low < high; probe = low + (high - low) / 2) {
-        int order =
-            head_at(node, probe) > head ? 1 : tp_bytes_compare(tp_node_cell(node, probe).key, key);
+        int order = head_at(node, probe) > head ? 1 : compare_past_head(node, probe, key);
         if (order == 0) {
             *found_out = true;
             return probe;

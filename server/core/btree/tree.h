@@ -82,7 +82,9 @@ tp_node_sparse(const uint8_t *node)
 void tp_stage_cell(tp_work *work, tp_entry_type type, tp_root root, tp_page *page, size_t slot,
                    const tp_cell *cell);
 
-/* Change the value in a slot.  Stages nothing, and returns false, if it is the same. */
+/* Change part or all of the value in a slot.  False, with nothing staged, if it stays the same. */
+bool tp_stage_overwrite(tp_work *work, tp_root root, tp_page *page, size_t slot, tp_bytes key,
+                        size_t offset, tp_bytes bytes);
 bool tp_stage_value(tp_work *work, tp_root root, tp_page *page, size_t slot, const tp_cell *cell);
 
 void tp_stage_image(tp_work *work, tp_page *page, const uint8_t *node);

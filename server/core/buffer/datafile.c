@@ -12,10 +12,7 @@
 uint32_t
 tp_block_crc(const tp_pool *pool, uint64_t page_key, const uint8_t *block)
 {
-    uint8_t place[16];
-    tp_store64(place, pool->dir->id);
-    tp_store64(place + 8, page_key);
-    return tp_crc32c(tp_crc32c(0, place, sizeof place), block, TP_PAGE_CRC_AT);
+    return tp_crc32c_placed(pool->dir->id, page_key, block, TP_PAGE_CRC_AT);
 }
 
 static void

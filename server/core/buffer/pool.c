@@ -256,7 +256,7 @@ read_into(tp_pool *pool, frame *item, tp_error *err)
 }
 
 /* TP_OK, with the frame, only if nobody else has run. */
-static tp_status
+static TP_APART tp_status
 fault(tp_step *step, tp_datafile *file, uint32_t number, bool blank, frame **frame_out,
       tp_error *err)
 {
@@ -290,7 +290,7 @@ fault(tp_step *step, tp_datafile *file, uint32_t number, bool blank, frame **fra
     return rc == TP_OK ? TP_AGAIN : rc;
 }
 
-static tp_status
+static inline tp_status
 get_page(tp_step *step, tp_datafile *file, uint32_t number, bool blank, tp_page **page_out,
          tp_error *err)
 {
@@ -331,7 +331,7 @@ set_size(tp_pool *pool, size_t bytes, tp_error *err)
         return tp_fail(err, TP_LIMIT, "a pool needs at least %zu bytes, not %zu", TP_POOL_BYTES_MIN,
                        bytes);
     pool->bytes = bytes;
-    pool->capacity = bytes / (TP_BLOCK_BYTES + sizeof(frame) + 2 * sizeof(tp_map_link *));
+    pool->capacity = bytes / (TP_BLOCK_BYTES + sizeof(frame) + 4 * sizeof(tp_map_link *));
     return TP_OK;
 }
 

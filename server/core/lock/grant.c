@@ -27,6 +27,8 @@ tp_lock_mode
 tp_lock_mode_join(tp_lock_mode a, tp_lock_mode b)
 {
     assert(a < LOCK_MODES && b < LOCK_MODES);
+    if (a == TP_LOCK_NONE || a == b)
+        return b;
 
     /* No mode covers a higher one, so the first that has the conflicts of both is the weakest. */
     unsigned conflicts = tp_lock_conflicts[a] | tp_lock_conflicts[b];
@@ -41,7 +43,7 @@ tp_lock_mode_join(tp_lock_mode a, tp_lock_mode b)
 static uint64_t
 sharer_hash(const lock_object *object, const tp_locker *locker)
 {
-    return tp_hash_mix(object->chained.hash ^ locker->id);
+    return tp_hash_mix(object->in_map.key ^ locker->id);
 }
 
 lock_request *
@@ -53,22 +55,23 @@ tp_lock_request_find(const lock_object *object, const tp_locker *locker)
     if (request->locker == locker)
         return request;
 
-    tp_chained *member = tp_chains_first(&locker->locks->sharers, sharer_hash(object, locker));
-    for (; member != NULL; member = member->next) {
-        request = TP_CONTAINER(member, lock_request, chained);
+    uint64_t hash = sharer_hash(object, locker);
+    for (tp_map_link *member = tp_map_find(&locker->locks->sharers, hash); member != NULL;
+         member = tp_map_match(member->next, hash)) {
+        request = TP_CONTAINER(member, lock_request, in_map);
         if (request->object == object && request->locker == locker)
             return request;
     }
     return NULL;
 }
 
-static void
+static inline void
 add_holder(tp_locks *locks, lock_request *request)
 {
     lock_object *object = request->object;
     request->shared = object->holder_count++ > 0;
     if (request->shared)
-        tp_chains_insert(&locks->sharers, &request->chained, sharer_hash(object, request->locker));
+        tp_map_add(&locks->sharers, &request->in_map, sharer_hash(object, request->locker));
     tp_list_insert(&object->holders, &request->by_object);
     tp_list_insert(&request->locker->requests, &request->by_locker);
     request->locker->count++;
@@ -80,12 +83,24 @@ remove_holder(tp_locks *locks, lock_request *request)
 {
     request->object->holder_count--;
     if (request->shared)
-        tp_chains_remove(&locks->sharers, &request->chained);
+        tp_map_remove(&locks->sharers, &request->in_map);
     tp_list_remove(&request->by_object);
     tp_list_remove(&request->by_locker);
     request->locker->count--;
     locks->held_count--;
-    tp_lock_pool_give(&locks->spare_requests, request);
+    tp_spares_give(&locks->spare_requests, request);
+}
+
+void
+tp_lock_request_first(lock_request *request, tp_lock_hold hold, tp_lock_mode mode)
+{
+    tp_locks *locks = request->locker->locks;
+    lock_object *object = request->object;
+    add_holder(locks, request);
+    request->mode = request->holds[hold] = mode;
+    object->held[mode]++;
+    if (object->kind == TP_LOCK_KEY && mode == TP_LOCK_X)
+        tp_list_insert(&locks->unindexed, &object->unindexed);
 }
 
 void
@@ -94,15 +109,14 @@ tp_lock_request_raise(lock_request *request, tp_lock_hold hold, tp_lock_mode mod
     tp_locks *locks = request->locker->locks;
     lock_object *object = request->object;
     tp_lock_mode before = request->mode;
+    if (before == TP_LOCK_NONE) {
+        tp_lock_request_first(request, hold, mode);
+        return;
+    }
 
     request->holds[hold] = mode;
-    if (before == TP_LOCK_NONE) {
-        add_holder(locks, request);
-        request->mode = mode;
-    } else {
-        object->held[before]--;
-        request->mode = tp_lock_mode_join(before, mode);
-    }
+    object->held[before]--;
+    request->mode = tp_lock_mode_join(before, mode);
     object->held[request->mode]++;
     if (object->kind == TP_LOCK_KEY && request->mode == TP_LOCK_X && before != TP_LOCK_X)
         tp_list_insert(&locks->unindexed, &object->unindexed);
@@ -247,7 +261,7 @@ join_queue(tp_locks *locks, lock_ask *ask)
     lock_object *object = ask->request->object;
     lock_queue *queue = object->queue;
     if (queue == NULL) {
-        queue = tp_lock_pool_take(&locks->spare_queues, sizeof *queue);
+        queue = tp_spares_take(&locks->spare_queues, sizeof *queue);
         if (queue == NULL)
             return false;
         *queue = (lock_queue){0};
@@ -404,7 +418,7 @@ drop(tp_locks *locks, lock_ask *ask)
     }
     lock_object *object = ask->request->object;
     if (ask->request->mode == TP_LOCK_NONE)
-        tp_lock_pool_give(&locks->spare_requests, ask->request);
+        tp_spares_give(&locks->spare_requests, ask->request);
     serve_arrivals(locks, object);
 }
 

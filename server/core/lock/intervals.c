@@ -6,7 +6,7 @@
  */
 #include "lock/intervals.h"
 
-#include "lock/chains.h"
+#include "base/hash.h"
 
 static int
 compare_starts(const tp_interval *a, const tp_interval *b)

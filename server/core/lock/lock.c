@@ -21,10 +21,8 @@ tp_locks_open(tp_process *process, tp_locks **locks_out, tp_error *err)
     tp_list_init(&locks->lockers);
     tp_list_init(&locks->waiters);
     tp_list_init(&locks->unindexed);
-    if (!tp_chains_open(&locks->objects) || !tp_chains_open(&locks->sharers)) {
-        tp_locks_close(locks);
-        return tp_fail_memory(err);
-    }
+    tp_map_init(&locks->objects);
+    tp_map_init(&locks->sharers);
     *locks_out = locks;
     return TP_OK;
 }
@@ -35,20 +33,20 @@ tp_locks_close(tp_locks *locks)
     if (locks == NULL)
         return;
     assert(tp_list_empty(&locks->lockers));
-    tp_chains_close(&locks->objects);
-    tp_chains_close(&locks->sharers);
-    tp_lock_pool_empty(&locks->spare_lockers);
-    tp_lock_pool_empty(&locks->spare_objects);
-    tp_lock_pool_empty(&locks->spare_requests);
-    tp_lock_pool_empty(&locks->spare_queues);
-    tp_lock_pool_empty(&locks->spare_spans);
+    tp_map_free(&locks->objects);
+    tp_map_free(&locks->sharers);
+    tp_spares_free(&locks->spare_lockers);
+    tp_spares_free(&locks->spare_objects);
+    tp_spares_free(&locks->spare_requests);
+    tp_spares_free(&locks->spare_queues);
+    tp_spares_free(&locks->spare_spans);
     tp_os_free(locks);
 }
 
 tp_status
 tp_locker_open(tp_locks *locks, uint64_t id, void *owner, tp_locker **locker_out, tp_error *err)
 {
-    tp_locker *locker = tp_lock_pool_take(&locks->spare_lockers, sizeof *locker);
+    tp_locker *locker = tp_spares_take(&locks->spare_lockers, sizeof *locker);
     if (locker == NULL)
         return tp_fail_memory(err);
 
@@ -75,7 +73,7 @@ tp_locker_close(tp_locker *locker)
     tp_lock_requests_release(locker);
     tp_lock_serve_watchers(locker);
     tp_list_remove(&locker->link);
-    tp_lock_pool_give(&locker->locks->spare_lockers, locker);
+    tp_spares_give(&locker->locks->spare_lockers, locker);
 }
 
 /* ---- Waiting ---- */
@@ -176,9 +174,10 @@ object_hash(const tp_locks *locks, const tp_lock_object *name)
 static inline lock_object *
 find_object(const tp_locks *locks, const tp_lock_object *name, uint64_t hash)
 {
-    for (tp_chained *at = tp_chains_first(&locks->objects, hash); at != NULL; at = at->next) {
-        lock_object *object = TP_CONTAINER(at, lock_object, chained);
-        if (at->hash == hash && object->kind == name->kind && object->space == name->space &&
+    for (tp_map_link *at = tp_map_find(&locks->objects, hash); at != NULL;
+         at = tp_map_match(at->next, hash)) {
+        lock_object *object = TP_CONTAINER(at, lock_object, in_map);
+        if (object->kind == name->kind && object->space == name->space &&
             tp_bytes_equal(tp_bytes_of(object->name, object->name_size), name->name))
             return object;
     }
@@ -207,7 +206,7 @@ request_for(tp_locker *locker, const tp_lock_object *name)
         object = tp_lock_object_make(locks, name, hash);
     if (object == NULL)
         return NULL;
-    request = tp_lock_pool_take(&locks->spare_requests, sizeof *request);
+    request = tp_spares_take(&locks->spare_requests, sizeof *request);
     if (request == NULL) {
         tp_lock_object_settle(locks, object);
         return NULL;
@@ -239,24 +238,19 @@ fail_long_name(size_t size, tp_error *err)
                    TP_LOCK_NAME_BYTES_MAX);
 }
 
-tp_status
-tp_locker_lock(tp_locker *locker, const tp_lock_object *object, tp_lock_mode mode,
-               tp_lock_hold hold, tp_lock_wait *wait, tp_error *err)
+/* For a request that others have to do with, or that holds something already. */
+static TP_APART tp_status
+lock_among_others(lock_request *request, tp_lock_mode mode, tp_lock_hold hold, tp_lock_wait *wait,
+                  tp_error *err)
 {
-    assert(mode != TP_LOCK_NONE && mode < LOCK_MODES && object->kind != TP_LOCK_SPAN);
-    if (object->name.size > TP_LOCK_NAME_BYTES_MAX)
-        return fail_long_name(object->name.size, err);
-    lock_request *request = request_for(locker, object);
-    if (request == NULL)
-        return tp_fail_memory(err);
-
+    tp_locker *locker = request->locker;
     if (request->holds[hold] == mode)
         return TP_OK;
 
     bool held = request->mode != TP_LOCK_NONE;
     tp_lock_mode hold_mode = held ? tp_lock_mode_join(request->holds[hold], mode) : mode;
     tp_lock_mode total = held ? tp_lock_mode_join(request->mode, mode) : mode;
-    bool is_key = object->kind == TP_LOCK_KEY;
+    bool is_key = request->object->kind == TP_LOCK_KEY;
     bool claims = is_key && total == TP_LOCK_X;
     bool alone = request->object->holder_count == (held ? 1 : 0) && request->object->queue == NULL;
     if (total == request->mode || (alone && !(claims && any_spans(locker->locks)))) {
@@ -274,6 +268,25 @@ tp_locker_lock(tp_locker *locker, const tp_lock_object *object, tp_lock_mode mod
     /* A span has read-locked the keys in it: their writers are waiting for this locker. */
     ask->upgrade = held || (is_key && holds_span_over(locker, &ask->node.keys, CLAIM_READ));
     return pursue(locker, wait, err);
+}
+
+tp_status
+tp_locker_lock(tp_locker *locker, const tp_lock_object *object, tp_lock_mode mode,
+               tp_lock_hold hold, tp_lock_wait *wait, tp_error *err)
+{
+    assert(mode != TP_LOCK_NONE && mode < LOCK_MODES && object->kind != TP_LOCK_SPAN);
+    if (object->name.size > TP_LOCK_NAME_BYTES_MAX)
+        return fail_long_name(object->name.size, err);
+    lock_request *request = request_for(locker, object);
+    if (request == NULL)
+        return tp_fail_memory(err);
+
+    bool claims = object->kind == TP_LOCK_KEY && mode == TP_LOCK_X;
+    if (request->object->holder_count > 0 || request->object->queue != NULL ||
+        (claims && any_spans(locker->locks)))
+        return lock_among_others(request, mode, hold, wait, err);
+    tp_lock_request_first(request, hold, mode);
+    return TP_OK;
 }
 
 tp_status

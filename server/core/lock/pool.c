@@ -6,19 +6,12 @@
 #define SHORT_BOUNDS_BYTES ((size_t)2 * LOCK_SHORT_NAME_BYTES)
 
 void
-tp_lock_pool_empty(lock_pool *pool)
-{
-    while (pool->first != NULL)
-        tp_os_free(tp_lock_pool_take(pool, 0));
-}
-
-void
 tp_lock_object_settle(tp_locks *locks, lock_object *object)
 {
     if (object->queue != NULL) {
         if (object->queue->count > 0)
             return;
-        tp_lock_pool_give(&locks->spare_queues, object->queue);
+        tp_spares_give(&locks->spare_queues, object->queue);
         object->queue = NULL;
     }
     if (object->holder_count == 0)
@@ -29,10 +22,9 @@ lock_span *
 tp_lock_span_make(tp_locker *locker, const tp_interval *keys, lock_claim claim)
 {
     size_t size = keys->low.size + keys->high.size;
-    lock_span *span =
-        size > SHORT_BOUNDS_BYTES
-            ? tp_os_alloc(sizeof *span + size)
-            : tp_lock_pool_take(&locker->locks->spare_spans, sizeof *span + SHORT_BOUNDS_BYTES);
+    lock_span *span = size > SHORT_BOUNDS_BYTES ? tp_os_alloc(sizeof *span + size)
+                                                : tp_spares_take(&locker->locks->spare_spans,
+                                                                 sizeof *span + SHORT_BOUNDS_BYTES);
     if (span == NULL)
         return NULL;
 
@@ -55,5 +47,5 @@ tp_lock_span_free(tp_locks *locks, lock_span *span)
     if (span->bounds_size > SHORT_BOUNDS_BYTES)
         tp_os_free(span);
     else
-        tp_lock_pool_give(&locks->spare_spans, span);
+        tp_spares_give(&locks->spare_spans, span);
 }

@@ -7,39 +7,6 @@
 #define TP_LOCK_POOL_H
 
 #include "lock/state.h"
-#include "os/os.h"
-
-#define LOCK_SPARES_MAX 4096
-
-struct lock_spare {
-    struct lock_spare *next;
-};
-
-static inline void *
-tp_lock_pool_take(lock_pool *pool, size_t size)
-{
-    struct lock_spare *spare = pool->first;
-    if (spare == NULL)
-        return tp_os_alloc(size);
-    pool->first = spare->next;
-    pool->count--;
-    return spare;
-}
-
-static inline void
-tp_lock_pool_give(lock_pool *pool, void *block)
-{
-    if (pool->count == LOCK_SPARES_MAX) {
-        tp_os_free(block);
-        return;
-    }
-    struct lock_spare *spare = block;
-    spare->next = pool->first;
-    pool->first = spare;
-    pool->count++;
-}
-
-void tp_lock_pool_empty(lock_pool *pool);
 
 static inline lock_object *
 tp_lock_object_make(tp_locks *locks, const tp_lock_object *name, uint64_t hash)
@@ -47,7 +14,7 @@ tp_lock_object_make(tp_locks *locks, const tp_lock_object *name, uint64_t hash)
     lock_object *object =
         name->name.size > LOCK_SHORT_NAME_BYTES
             ? tp_os_alloc(sizeof *object + name->name.size)
-            : tp_lock_pool_take(&locks->spare_objects, sizeof *object + LOCK_SHORT_NAME_BYTES);
+            : tp_spares_take(&locks->spare_objects, sizeof *object + LOCK_SHORT_NAME_BYTES);
     if (object == NULL)
         return NULL;
 
@@ -59,18 +26,18 @@ tp_lock_object_make(tp_locks *locks, const tp_lock_object *name, uint64_t hash)
     tp_list_init(&object->holders);
     object->queue = NULL;
     tp_bytes_copy(object->name, name->name);
-    tp_chains_insert(&locks->objects, &object->chained, hash);
+    tp_map_add(&locks->objects, &object->in_map, hash);
     return object;
 }
 
 static inline void
 tp_lock_object_free(tp_locks *locks, lock_object *object)
 {
-    tp_chains_remove(&locks->objects, &object->chained);
+    tp_map_remove(&locks->objects, &object->in_map);
     if (object->name_size > LOCK_SHORT_NAME_BYTES)
         tp_os_free(object);
     else
-        tp_lock_pool_give(&locks->spare_objects, object);
+        tp_spares_give(&locks->spare_objects, object);
 }
 
 /* Free an object's queue if nobody waits, and the object if nobody holds it either. */

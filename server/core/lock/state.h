@@ -21,7 +21,8 @@
 #ifndef TP_LOCK_STATE_H
 #define TP_LOCK_STATE_H
 
-#include "lock/chains.h"
+#include "base/containers.h"
+#include "base/hash.h"
 #include "lock/intervals.h"
 
 #define LOCK_MODES (TP_LOCK_X + 1) /* Those of objects. */
@@ -34,12 +35,6 @@ typedef enum lock_claim {
     CLAIM_NONE
 } lock_claim;
 #define LOCK_CLAIMS CLAIM_NONE
-
-/* Freed blocks of one size, kept so that the usual request allocates nothing. */
-typedef struct lock_pool {
-    struct lock_spare *first;
-    size_t count;
-} lock_pool;
 
 /* The waiters on one object; it exists only while there are some. */
 typedef struct lock_queue {
@@ -56,7 +51,7 @@ typedef struct lock_queue {
 } lock_queue;
 
 typedef struct lock_object {
-    tp_chained chained;
+    tp_map_link in_map;
     tp_lock_kind kind;
     uint32_t space;
     uint32_t name_size;
@@ -78,7 +73,7 @@ typedef struct lock_request {
     tp_lock_mode mode;     /* The join of the next two; TP_LOCK_NONE until first granted. */
     tp_lock_mode holds[2]; /* By tp_lock_hold. */
     bool shared;           /* It found other holders, so it is in tp_locks.sharers. */
-    tp_chained chained;
+    tp_map_link in_map;
 } lock_request;
 
 typedef struct lock_span {
@@ -134,8 +129,8 @@ struct tp_locker {
 struct tp_locks {
     tp_process *process;
     uint64_t seed;
-    tp_chains objects;
-    tp_chains sharers; /* Requests by object and locker; a first holder is found without it. */
+    tp_map objects;
+    tp_map sharers; /* Requests by object and locker; a first holder is found without it. */
     tp_link lockers, waiters;
     size_t held_count, waiter_count;
 
@@ -145,7 +140,7 @@ struct tp_locks {
     uint64_t serial;
     uint64_t sweep;
 
-    lock_pool spare_lockers, spare_objects, spare_requests, spare_queues, spare_spans;
+    tp_spares spare_lockers, spare_objects, spare_requests, spare_queues, spare_spans;
     tp_lock_namer *namer;
     void *namer_context;
     uint64_t waits, timeouts, deadlocks;
@@ -183,6 +178,7 @@ lock_modes_counted(const uint32_t counts[LOCK_MODES], tp_lock_mode own)
 lock_request *tp_lock_request_find(const lock_object *object, const tp_locker *locker);
 
 /* Set one hold of a request, new or not.  The caller has checked that nothing conflicts. */
+void tp_lock_request_first(lock_request *request, tp_lock_hold hold, tp_lock_mode mode); /* New. */
 void tp_lock_request_raise(lock_request *request, tp_lock_hold hold, tp_lock_mode mode);
 
 /* Lower both holds, freeing the request if nothing is left, and serve the object's queue. */

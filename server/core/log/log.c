@@ -13,9 +13,14 @@ enum {
 uint8_t *
 tp_log_emit_trailer(uint8_t *at, size_t size)
 {
-    uint8_t forwards[TP_VARINT_BYTES_MAX];
-    for (const uint8_t *end = tp_emit_varint(forwards, size); end > forwards;)
-        *at++ = *--end;
+    unsigned shift = 0;
+    while (size >> shift >= 0x80)
+        shift += 7;
+    *at++ = (uint8_t)(size >> shift);
+    while (shift > 0) {
+        shift -= 7;
+        *at++ = (uint8_t)(size >> shift | 0x80);
+    }
     return at;
 }
 
@@ -25,8 +30,7 @@ push_frame(tp_log *log, size_t size_field, tp_bytes content)
     uint8_t *frame = log->ring + (log->end & (log->ring_bytes - 1));
     uint8_t *at = tp_bytes_copy(tp_emit_varint(frame + CRC_BYTES, size_field), content);
     size_t covered = (size_t)(at - frame);
-    tp_store32(frame,
-               tp_crc32c(tp_log_seed(log, log->end), frame + CRC_BYTES, covered - CRC_BYTES));
+    tp_store32(frame, tp_log_frame_crc(log, log->end, frame, covered));
     at = tp_log_emit_trailer(at, covered);
 
     /* The frame was built in one piece, perhaps running on into the overhang. */

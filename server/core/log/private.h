@@ -72,13 +72,11 @@ tp_log_committed(const tp_log *log)
     return log->end + GUARD_BYTES + CHECKPOINT_MARGIN_BYTES + log->held_bytes;
 }
 
+/* For a frame that is size bytes long without its trailer. */
 static inline uint32_t
-tp_log_seed(const tp_log *log, tp_lsn lsn)
+tp_log_frame_crc(const tp_log *log, tp_lsn lsn, const uint8_t *frame, size_t size)
 {
-    uint8_t place[16];
-    tp_store64(place, log->dir->id);
-    tp_store64(place + 8, lsn);
-    return tp_crc32c(0, place, sizeof place);
+    return tp_crc32c_placed(log->dir->id, lsn, frame + CRC_BYTES, size - CRC_BYTES);
 }
 
 /* Write the trailer of a frame that is size bytes long without it. */

@@ -130,8 +130,7 @@ read_frame(tp_log_reader *reader, tp_lsn lsn, frame *frame_out, tp_error *err)
 
     rc = view(reader, lsn, covered + trailer_size, &bytes, err);
     if (rc != TP_OK || memcmp(bytes + covered, trailer, trailer_size) != 0 ||
-        tp_load32(bytes) !=
-            tp_crc32c(tp_log_seed(log, lsn), bytes + CRC_BYTES, covered - CRC_BYTES))
+        tp_load32(bytes) != tp_log_frame_crc(log, lsn, bytes, covered))
         return rc;
 
     *frame_out = (frame){

@@ -155,18 +155,26 @@ read_slot(tp_recno file, const tp_page *page, size_t slot, content *content_out,
     return TP_OK;
 }
 
+/* Where a table ends. */
+typedef struct tail {
+    tp_page *page;
+    size_t used_slots;
+    uint64_t last;
+} tail;
+
 static tp_status
-try_last(tp_work *work, tp_recno file, uint64_t *last_out, tp_error *err)
+try_tail(tp_work *work, tp_recno file, tail *end_out, tp_error *err)
 {
     tp_meta meta;
     tp_page *page;
     tp_status rc = tp_work_meta(work, &meta, err);
     if (rc == TP_OK)
         rc = tp_work_page(work, meta.page_count - 1, TP_PAGE_RECNO, &page, err);
-    if (rc == TP_OK)
-        *last_out = (uint64_t)(page->number - 1) * slots_per_page(file.reclen) +
-                    tp_min(tp_load16(page->bytes), slots_per_page(file.reclen));
-    return rc;
+    if (rc != TP_OK)
+        return rc;
+    size_t per_page = slots_per_page(file.reclen), used = tp_min(tp_load16(page->bytes), per_page);
+    *end_out = (tail){page, used, (uint64_t)(page->number - 1) * per_page + used};
+    return TP_OK;
 }
 
 /* *page_out is NULL if the number lies outside the pages. */
@@ -190,13 +198,21 @@ try_set(tp_work *work, tp_recno file, uint64_t number, content record, tp_error 
     set_edit edit = {.reclen = file.reclen, .after = record};
     tp_page *page;
     tp_status rc = try_locate(work, file, number, &page, &edit.slot, err);
-    if (rc == TP_OK && page == NULL) {
-        rc = tp_work_extend(work, TP_PAGE_RECNO, err);
-        return rc == TP_OK ? TP_AGAIN : rc;
-    }
+    assert(rc != TP_OK || page != NULL); /* The number is no higher than the last. */
     if (rc == TP_OK)
         rc = read_slot(file, page, edit.slot, &edit.before, err);
     return rc == TP_OK ? apply_edit(work, page, &edit, err) : rc;
+}
+
+static tp_status
+try_append(tp_work *work, tp_recno file, const tail *end, tp_bytes value, tp_error *err)
+{
+    if (end->used_slots == slots_per_page(file.reclen)) {
+        tp_status rc = tp_work_extend(work, TP_PAGE_RECNO, err);
+        return rc == TP_OK ? TP_AGAIN : rc;
+    }
+    set_edit edit = {.reclen = file.reclen, .slot = end->used_slots, .after = {true, value}};
+    return apply_edit(work, end->page, &edit, err);
 }
 
 /* ---- Whole operations ---- */
@@ -206,10 +222,12 @@ tp_recno_last(tp_txn *txn, tp_recno file, uint64_t *last_out, tp_error *err)
 {
     tp_work work;
     tp_status rc;
+    tail end = {0};
     tp_work_begin(&work, txn, file.space);
-    while ((rc = try_last(&work, file, last_out, err)) == TP_AGAIN)
+    while ((rc = try_tail(&work, file, &end, err)) == TP_AGAIN)
         continue;
     tp_work_end(&work);
+    *last_out = end.last;
     return rc;
 }
 
@@ -253,15 +271,15 @@ tp_recno_next(tp_txn *txn, tp_recno file, uint64_t *number_out, tp_error *err)
 {
     tp_work work;
     tp_status rc;
-    uint64_t last = 0;
+    tail end = {0};
     tp_work_begin(&work, txn, file.space);
     do {
         rc = tp_work_await_end(&work);
         if (rc == TP_OK)
-            rc = try_last(&work, file, &last, err);
+            rc = try_tail(&work, file, &end, err);
     } while (rc == TP_AGAIN);
     tp_work_end(&work);
-    *number_out = last + 1;
+    *number_out = end.last + 1;
     return rc;
 }
 
@@ -275,11 +293,11 @@ tp_recno_append(tp_txn *txn, tp_recno file, uint64_t number, tp_bytes value, tp_
     tp_space_hold_end(file.space);
     tp_work_begin(&work, txn, file.space);
     do {
-        uint64_t last;
-        rc = try_last(&work, file, &last, err);
-        overtaken = rc == TP_OK && number != last + 1;
+        tail end;
+        rc = try_tail(&work, file, &end, err);
+        overtaken = rc == TP_OK && number != end.last + 1;
         if (rc == TP_OK && !overtaken)
-            rc = try_set(&work, file, number, (content){true, value}, err);
+            rc = try_append(&work, file, &end, value, err);
     } while (rc == TP_AGAIN);
     tp_work_end(&work);
     tp_space_release_end(file.space);

@@ -8,6 +8,7 @@
  */
 #include <stdio.h>
 
+#include "base/hash.h"
 #include "os/os.h"
 #include "record/table.h"
 
@@ -202,7 +203,7 @@ tp_table_check_files(tp_records *records, const tp_table *table, tp_error *err)
 static uint64_t
 name_hash(const char *name)
 {
-    return tp_crc32c(0, name, strlen(name));
+    return tp_hash_bytes(1, tp_bytes_text(name));
 }
 
 static tp_table *

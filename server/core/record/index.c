@@ -133,6 +133,16 @@ make_move(tp_call *call, size_t place, const entry *from, const entry *to, tp_er
     return rc == TP_OK ? add_entry(call, place, to, err) : rc;
 }
 
+bool
+tp_table_indexes_field(const tp_table *table, size_t field)
+{
+    for (size_t place = 0; place < table->index_count; place++) {
+        if (table->indexes[place].field == field)
+            return true;
+    }
+    return false;
+}
+
 tp_status
 tp_indexes_update(tp_call *call, tp_bytes key, const tp_bytes *before, const tp_bytes *after,
                   tp_error *err)

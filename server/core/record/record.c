@@ -10,7 +10,7 @@ typedef struct record_key {
     uint8_t room[TP_BTREE_KEY_BYTES_MAX + TP_ORDERED_BYTES_MAX];
 } record_key;
 
-static tp_status
+static TP_SELDOM tp_status
 fail_key(const tp_call *call, tp_status code, const char *verb, tp_value key, tp_error *err)
 {
     char shown[100];
@@ -287,14 +287,12 @@ tp_append(tp_txn *txn, const char *table, tp_value value, int64_t *number_out, t
 
 /* ---- Update and increment ---- */
 
-/* Lock a key for writing and read its record, which must exist if the table has fields. */
+/* Read the record of a locked key, which must exist if the table has fields. */
 static tp_status
 read_to_change(tp_call *call, tp_value given, record_key *key, tp_bytes *room,
                const tp_bytes **old_out, tp_error *err)
 {
-    tp_status rc = lock_key(call, given, TP_LOCK_X, key, err);
-    if (rc == TP_OK)
-        rc = choose_first(call, key, err);
+    tp_status rc = choose_first(call, key, err);
     if (rc == TP_OK)
         rc = read_old(call, key->stored, room, old_out, err);
     if (rc == TP_OK && *old_out == NULL && call->table->schema.value == TP_FIELDS)
@@ -318,7 +316,9 @@ update(tp_call *call, tp_value given, tp_value fields, tp_error *err)
     record_key key;
     tp_bytes room;
     const tp_bytes *old;
-    tp_status rc = read_to_change(call, given, &key, &room, &old, err);
+    tp_status rc = lock_key(call, given, TP_LOCK_X, &key, err);
+    if (rc == TP_OK)
+        rc = read_to_change(call, given, &key, &room, &old, err);
     return rc == TP_OK ? change(call, key.stored, old, fields, err) : rc;
 }
 
@@ -330,66 +330,107 @@ tp_update(tp_txn *txn, const char *table, tp_value key, tp_value fields, tp_erro
     return tp_call_end(&call, rc == TP_OK ? update(&call, key, fields, err) : rc, err);
 }
 
-/* What an increment applies to: the value, or the field at *place_out. */
+/* An increment of a value, or of one of its fields. */
+typedef struct counter {
+    const tp_table *table;
+    const char *field; /* Or NULL. */
+    size_t place;
+    tp_value delta, sum;
+    uint8_t stored_sum[sizeof(uint64_t)];
+} counter;
+
 static tp_status
-counter_type(const tp_table *table, const char *field, size_t *place_out, tp_type *type_out,
-             tp_error *err)
+counter_init(counter *self, const tp_table *table, const char *field, tp_value delta, tp_error *err)
 {
     const tp_schema *schema = &table->schema;
-    *place_out = field == NULL ? 0 : tp_field_place(schema, field, 0);
-    if (field != NULL && *place_out == schema->field_count)
+    self->table = table;
+    self->field = field;
+    self->place = field == NULL ? 0 : tp_field_place(schema, field, 0);
+    if (field != NULL && self->place == schema->field_count)
         return tp_fail(err, TP_INVALID, "table \"%s\" has no field \"%s\"", table->name, field);
-    *type_out = field == NULL ? schema->value : schema->fields[*place_out].type;
-    if (*type_out == TP_FIELDS)
+    tp_type type = field == NULL ? schema->value : schema->fields[self->place].type;
+    if (type == TP_FIELDS)
         return tp_fail(err, TP_INVALID, "table \"%s\" has fields: say which to add to",
                        table->name);
-    if (!tp_type_numeric(*type_out))
+    if (!tp_type_numeric(type))
         return tp_fail(err, TP_INVALID, "cannot add to a %s of table \"%s\": its type is %s",
-                       field == NULL ? "value" : "field", table->name, tp_type_name(*type_out));
-    return TP_OK;
+                       field == NULL ? "value" : "field", table->name, tp_type_name(type));
+
+    tp_scalar step;
+    tp_status rc = tp_scalar_encode(
+        delta, type, &(tp_role){table->name, field ? "field" : "value", field}, &step, err);
+    if (rc == TP_OK)
+        self->sum = self->delta = tp_scalar_decode(step.bytes, type);
+    return rc;
 }
 
-static tp_status
-add(const tp_table *table, tp_value addend, tp_value *sum, tp_error *err)
+/* False if the record lacks the field. */
+static bool
+counter_find(const counter *self, tp_bytes record, tp_bytes *stored_out)
 {
-    tp_value delta = *sum;
-    bool overflow;
-    if (addend.type == TP_INT) {
-        overflow = __builtin_add_overflow(addend.as.integer, delta.as.integer, &sum->as.integer);
-    } else {
-        sum->as.real += addend.as.real;
-        overflow = isnan(sum->as.real) ||
-                   (isinf(sum->as.real) && !isinf(addend.as.real) && !isinf(delta.as.real));
-    }
-    if (!overflow)
-        return TP_OK;
+    *stored_out = record;
+    return self->field == NULL ||
+           tp_field_find(&self->table->schema, record, self->place, stored_out);
+}
 
+/* False on overflow. */
+static bool
+counter_add(counter *self, tp_value addend)
+{
+    tp_value *sum = &self->sum;
+    if (addend.type == TP_INT)
+        return !__builtin_add_overflow(addend.as.integer, self->delta.as.integer, &sum->as.integer);
+    sum->as.real = addend.as.real + self->delta.as.real;
+    return !isnan(sum->as.real) &&
+           (!isinf(sum->as.real) || isinf(addend.as.real) || isinf(self->delta.as.real));
+}
+
+/* A tp_patcher.  It declines whatever is unusual, and leaves that to rewrite_counter(). */
+static bool
+patch_counter(void *context, tp_bytes record, size_t *offset_out, tp_bytes *bytes_out)
+{
+    counter *self = context;
+    tp_bytes stored;
+    if (!counter_find(self, record, &stored) || stored.size != sizeof self->stored_sum ||
+        !counter_add(self, tp_scalar_decode(stored, self->delta.type)))
+        return false;
+    uint64_t bits;
+    memcpy(&bits, &self->sum.as, sizeof bits);
+    tp_store64(self->stored_sum, bits);
+    *offset_out = (size_t)((const uint8_t *)stored.data - (const uint8_t *)record.data);
+    *bytes_out = tp_bytes_of(self->stored_sum, sizeof self->stored_sum);
+    return true;
+}
+
+static TP_SELDOM tp_status
+fail_overflow(const counter *self, tp_value addend, tp_error *err)
+{
     char a[TP_NUMBER_TEXT_BYTES], b[TP_NUMBER_TEXT_BYTES];
     tp_number_format(addend, a);
-    tp_number_format(delta, b);
+    tp_number_format(self->delta, b);
     return tp_fail(err, TP_INVALID, "adding %s to %s in table \"%s\" would overflow its type, %s",
-                   b, a, table->name, tp_type_name(addend.type));
+                   b, a, self->table->name, tp_type_name(addend.type));
 }
 
-/* Add *sum to the counter that lies within old, and leave the result in *sum. */
-static tp_status
-add_in_place(tp_call *call, tp_bytes key, tp_bytes old, tp_bytes counter, tp_value *sum,
-             tp_error *err)
+/* The general way: read the record, and write it back. */
+static TP_APART tp_status
+rewrite_counter(tp_call *call, tp_value given, record_key *key, counter *self, tp_error *err)
 {
-    if (counter.size != sizeof(uint64_t))
-        return tp_store_fail(call, call->table->space, "a record is malformed", err);
-    tp_status rc = add(call->table, tp_scalar_decode(counter, sum->type), sum, err);
+    tp_bytes room, stored;
+    const tp_bytes *old;
+    tp_status rc = read_to_change(call, given, key, &room, &old, err);
     if (rc != TP_OK)
         return rc;
-
-    tp_vector *record = &call->workspace->new_record;
-    record->size = 0;
-    if (!tp_vector_append(record, old))
-        return tp_fail_memory(err);
-    uint64_t bits;
-    memcpy(&bits, &sum->as, sizeof bits);
-    tp_store64(record->data + ((const uint8_t *)counter.data - (const uint8_t *)old.data), bits);
-    return replace(call, key, &old, tp_vector_bytes(record), err);
+    if (old != NULL && counter_find(self, room, &stored)) {
+        if (stored.size != sizeof self->stored_sum)
+            return tp_store_fail(call, call->table->space, "a record is malformed", err);
+        tp_value addend = tp_scalar_decode(stored, self->delta.type);
+        if (!counter_add(self, addend))
+            return fail_overflow(self, addend, err);
+    }
+    tp_field sum = {self->field, self->sum};
+    return change(call, key->stored, old,
+                  self->field == NULL ? sum.value : tp_value_fields(&sum, 1), err);
 }
 
 static tp_status
@@ -397,30 +438,18 @@ increment(tp_call *call, tp_value given, const char *field, tp_value delta, tp_v
           tp_error *err)
 {
     const tp_table *table = call->table;
-    size_t place;
-    tp_type type;
-    tp_scalar step;
+    counter self;
     record_key key;
-    tp_bytes room;
-    const tp_bytes *old;
-    tp_status rc = counter_type(table, field, &place, &type, err);
+    bool patched = false;
+    tp_status rc = counter_init(&self, table, field, delta, err);
     if (rc == TP_OK)
-        rc = tp_scalar_encode(
-            delta, type, &(tp_role){table->name, field ? "field" : "value", field}, &step, err);
-    if (rc == TP_OK)
-        rc = read_to_change(call, given, &key, &room, &old, err);
-    if (rc != TP_OK)
-        return rc;
-
-    tp_field sum = {field, tp_scalar_decode(step.bytes, type)};
-    tp_bytes counter = room;
-    if (old == NULL || (field != NULL && !tp_field_find(&table->schema, room, place, &counter)))
-        rc = change(call, key.stored, old, field == NULL ? sum.value : tp_value_fields(&sum, 1),
-                    err);
-    else
-        rc = add_in_place(call, key.stored, room, counter, &sum.value, err);
+        rc = lock_key(call, given, TP_LOCK_X, &key, err);
+    if (rc == TP_OK && !table->schema.duplicates && !tp_table_indexes_field(table, self.place))
+        rc = tp_store_patch(call, key.stored, patch_counter, &self, &patched, err);
+    if (rc == TP_OK && !patched)
+        rc = rewrite_counter(call, given, &key, &self, err);
     if (rc == TP_OK && sum_out != NULL)
-        *sum_out = sum.value;
+        *sum_out = self.sum;
     return rc;
 }
 

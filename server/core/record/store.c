@@ -130,6 +130,17 @@ tp_store_put(tp_call *call, tp_bytes key, tp_bytes value, tp_error *err)
 }
 
 tp_status
+tp_store_patch(tp_call *call, tp_bytes key, tp_patcher *patcher, void *context, bool *patched_out,
+               tp_error *err)
+{
+    *patched_out = false;
+    if (is_recno(call))
+        return TP_OK;
+    call->use->wrote = true;
+    return tp_btree_patch(call->txn, call->table->space, key, patcher, context, patched_out, err);
+}
+
+tp_status
 tp_store_delete(tp_call *call, tp_bytes key, bool *found_out, tp_error *err)
 {
     call->use->wrote = true;

@@ -185,6 +185,10 @@ tp_status tp_store_get(tp_call *call, tp_bytes key, tp_vector *value, bool *foun
 /* Before a put of a key that may be new: TP_NOTFOUND if it lies past a recno table's end. */
 tp_status tp_store_check_key(tp_call *call, tp_bytes key, tp_error *err);
 tp_status tp_store_put(tp_call *call, tp_bytes key, tp_bytes value, tp_error *err);
+
+/* As tp_btree_patch(); in a recno table it does nothing. */
+tp_status tp_store_patch(tp_call *call, tp_bytes key, tp_patcher *patcher, void *context,
+                         bool *patched_out, tp_error *err);
 tp_status tp_store_delete(tp_call *call, tp_bytes key, bool *found_out, tp_error *err);
 tp_status tp_store_visit(tp_call *call, const tp_span *span, bool reverse, tp_cell_visitor *visit,
                          void *context, tp_error *err);
@@ -221,6 +225,8 @@ tp_status tp_call_each_record(tp_call *call, tp_record_handler *handle, void *co
 
 /* The place of an index in the table, or TP_NOTFOUND. */
 tp_status tp_index_find(const tp_table *table, const char *name, size_t *place_out, tp_error *err);
+
+bool tp_table_indexes_field(const tp_table *table, size_t field);
 
 /* Before a record changes from before to after, either of which may be NULL. */
 tp_status tp_indexes_update(tp_call *call, tp_bytes key, const tp_bytes *before,

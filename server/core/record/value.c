@@ -120,7 +120,7 @@ tp_number_format(tp_value number, char text[TP_NUMBER_TEXT_BYTES])
 
 /* Each returns what is wrong with the text, or NULL. */
 
-static const char *
+static inline const char *
 parse_int(tp_bytes text, int64_t *value_out)
 {
     const char *at = text.data;
@@ -128,15 +128,17 @@ parse_int(tp_bytes text, int64_t *value_out)
     if (text.size == signs)
         return "is not a decimal integer";
 
-    int64_t value = 0;
-    bool overflow = false;
+    uint64_t magnitude = 0, passed = 0; /* Below 2^60, one more digit cannot wrap round. */
     for (size_t i = signs; i < text.size; i++) {
-        if (at[i] < '0' || at[i] > '9')
+        unsigned digit = (unsigned)(at[i] - '0');
+        if (digit > 9)
             return "is not a decimal integer";
-        overflow |= __builtin_mul_overflow(value, 10, &value);
-        overflow |= __builtin_add_overflow(value, at[0] == '-' ? '0' - at[i] : at[i] - '0', &value);
+        passed |= magnitude;
+        magnitude = magnitude * 10 + digit;
     }
-    *value_out = value;
+    bool negative = at[0] == '-';
+    *value_out = (int64_t)(negative ? 0 - magnitude : magnitude);
+    bool overflow = passed >> 60 != 0 || magnitude > (uint64_t)INT64_MAX + negative;
     return overflow ? "overflows a 64-bit integer" : NULL;
 }
 
@@ -163,7 +165,7 @@ parse_double(tp_bytes text, double *value_out)
 
 /* ---- Scalars ---- */
 
-static tp_status
+static TP_SELDOM tp_status
 fail_value(tp_value value, tp_type type, const tp_role *role, const char *fault, tp_error *err)
 {
     char shown[80] = "a set of fields";
@@ -176,6 +178,13 @@ fail_value(tp_value value, tp_type type, const tp_role *role, const char *fault,
     return tp_fail(err, TP_INVALID, "\"%s\" %s: the %s%s%s%s of table \"%s\" has type %s", shown,
                    fault, role->what, named ? " \"" : "", named ? role->field : "",
                    named ? "\"" : "", role->table, tp_type_name(type));
+}
+
+static void
+store_number(tp_scalar *scalar, int64_t bits)
+{
+    tp_store64(scalar->room, (uint64_t)bits);
+    scalar->bytes = tp_bytes_of(scalar->room, sizeof bits);
 }
 
 static const char *
@@ -196,17 +205,14 @@ encode_number(tp_value value, tp_type type, tp_scalar *scalar)
 
     if (type == TP_DOUBLE)
         memcpy(&integer, &real, sizeof integer);
-    tp_store64(scalar->room, (uint64_t)integer);
-    scalar->bytes = tp_bytes_of(scalar->room, sizeof integer);
+    store_number(scalar, integer);
     return fault == NULL && isnan(real) ? "is not a number" : fault;
 }
 
-tp_status
-tp_scalar_encode(tp_value value, tp_type type, const tp_role *role, tp_scalar *scalar_out,
-                 tp_error *err)
+static TP_APART tp_status
+encode_any(tp_value value, tp_type type, const tp_role *role, tp_scalar *scalar_out, tp_error *err)
 {
     const char *fault = NULL;
-    scalar_out->present = true;
     if ((unsigned)value.type >= TP_FIELDS) {
         value.type = TP_FIELDS;
         fault = "is not a single value";
@@ -221,6 +227,23 @@ tp_scalar_encode(tp_value value, tp_type type, const tp_role *role, tp_scalar *s
             fault = "is not valid UTF-8";
     }
     return fault == NULL ? TP_OK : fail_value(value, type, role, fault, err);
+}
+
+tp_status
+tp_scalar_encode(tp_value value, tp_type type, const tp_role *role, tp_scalar *scalar_out,
+                 tp_error *err)
+{
+    scalar_out->present = true;
+
+    /* The commonest by far: an integer, as itself from C or as digits from a request. */
+    int64_t integer = value.as.integer;
+    if (type == TP_INT &&
+        (value.type == TP_INT || ((value.type == TP_BYTES || value.type == TP_TEXT) &&
+                                  parse_int(value.as.bytes, &integer) == NULL))) {
+        store_number(scalar_out, integer);
+        return TP_OK;
+    }
+    return encode_any(value, type, role, scalar_out, err);
 }
 
 tp_value

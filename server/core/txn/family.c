@@ -64,7 +64,7 @@ tp_family_claim(family *self, tp_space *space, claim **claim_out, tp_error *err)
     if (found != NULL) {
         *at = found->next;
     } else {
-        found = tp_os_alloc(sizeof *found);
+        found = tp_spares_take(&self->txns->spare_claims, sizeof *found);
         if (found == NULL)
             return tp_fail_memory(err);
         *found = (claim){.space = space};
@@ -88,7 +88,7 @@ let_go(family *self)
         tp_space_settle_removals(first, first->removals);
         if (--first->space->claim_count == 0 && first->space->doomed_before != 0)
             tp_txns_want_checkpoint(self->txns);
-        tp_os_free(first);
+        tp_spares_give(&self->txns->spare_claims, first);
     }
     while (!tp_list_empty(&self->dropped))
         tp_list_remove(self->dropped.next);

@@ -99,6 +99,7 @@ struct tp_txns {
     tp_link families;
     tp_link spaces;
     tp_map spaces_by_id;
+    tp_spares spare_claims;
     tp_stats counters;
 
     tp_lsn last_commit;
