@@ -148,38 +148,70 @@ edit_fits(const uint8_t *page, const cell_edit *edit)
                           tp_bytes_after(edit->key, tp_node_prefix(page).size));
 }
 
+/* The node's head, and the slots from this one to the last, which move when a cell comes or goes.
+ */
+static void
+touch_slots(tp_page *page, size_t slot)
+{
+    tp_page_touch(page, 0, NODE_HEAD_BYTES);
+    tp_page_touch(page, NODE_HEAD_BYTES + slot * NODE_SLOT_BYTES,
+                  (tp_node_count(page->bytes) - slot) * NODE_SLOT_BYTES);
+}
+
 static bool
-insert_redo(const tp_txns *txns, uint8_t *page, tp_bytes args)
+insert_cell(tp_page *page, size_t slot, const tp_cell *cell)
+{
+    const uint8_t *node = page->bytes;
+    size_t size = tp_node_cell_bytes(node, cell);
+    if (size > tp_node_gap(node))
+        tp_page_touch(page, 0, TP_PAGE_BYTES); /* It will be compacted. */
+    if (!tp_node_insert(page->bytes, slot, cell))
+        return false;
+    touch_slots(page, slot);
+    tp_page_touch(page, tp_node_cell_offset(node, slot), size - NODE_SLOT_BYTES);
+    return true;
+}
+
+static void
+delete_cell(tp_page *page, size_t slot)
+{
+    touch_slots(page, slot);
+    tp_node_delete(page->bytes, slot);
+}
+
+static bool
+insert_redo(const tp_txns *txns, tp_page *page, tp_bytes args)
 {
     (void)txns;
     cell_edit edit = read_place(args);
     tp_cell cell = read_cell(&edit);
-    return tp_reader_done(&edit.rest) && is_node(page) && tp_node_insert(page, edit.slot, &cell);
+    return tp_reader_done(&edit.rest) && is_node(page->bytes) &&
+           insert_cell(page, edit.slot, &cell);
 }
 
 static bool
-delete_redo(const tp_txns *txns, uint8_t *page, tp_bytes args)
+delete_redo(const tp_txns *txns, tp_page *page, tp_bytes args)
 {
     (void)txns;
     cell_edit edit = read_place(args);
     (void)read_cell(&edit);
-    if (!edit_fits(page, &edit))
+    if (!edit_fits(page->bytes, &edit))
         return false;
-    tp_node_delete(page, edit.slot);
+    delete_cell(page, edit.slot);
     return true;
 }
 
 static bool
-replace_redo(const tp_txns *txns, uint8_t *page, tp_bytes args)
+replace_redo(const tp_txns *txns, tp_page *page, tp_bytes args)
 {
     (void)txns;
     cell_edit edit = read_place(args);
     (void)read_cell(&edit);
     tp_cell cell = read_cell(&edit);
-    if (!edit_fits(page, &edit))
+    if (!edit_fits(page->bytes, &edit))
         return false;
-    tp_node_delete(page, edit.slot);
-    return tp_node_insert(page, edit.slot, &cell);
+    delete_cell(page, edit.slot);
+    return insert_cell(page, edit.slot, &cell);
 }
 
 static bool
@@ -189,35 +221,38 @@ patch_fits(tp_bytes value, patch change)
 }
 
 static bool
-patch_redo(const tp_txns *txns, uint8_t *page, tp_bytes args)
+patch_redo(const tp_txns *txns, tp_page *page, tp_bytes args)
 {
     (void)txns;
     cell_edit edit = read_place(args);
     patch change = read_patch(&edit);
-    if (!edit_fits(page, &edit))
+    if (!edit_fits(page->bytes, &edit))
         return false;
-    tp_bytes value = tp_node_cell(page, edit.slot).value;
+    tp_bytes value = tp_node_cell(page->bytes, edit.slot).value;
     if (!patch_fits(value, change))
         return false;
-    tp_bytes_copy(page + ((const uint8_t *)value.data - page) + change.offset, change.after);
+    size_t offset = (size_t)((const uint8_t *)value.data - page->bytes) + change.offset;
+    tp_bytes_copy(page->bytes + offset, change.after);
+    tp_page_touch(page, offset, change.after.size);
     return true;
 }
 
 static bool
-image_redo(const tp_txns *txns, uint8_t *page, tp_bytes args)
+image_redo(const tp_txns *txns, tp_page *page, tp_bytes args)
 {
     (void)txns;
-    page[TP_PAGE_KIND_AT] = TP_PAGE_NODE;
-    return tp_node_read_image(page, args);
+    page->bytes[TP_PAGE_KIND_AT] = TP_PAGE_NODE;
+    return tp_node_read_image(page->bytes, args);
 }
 
 static bool
-cut_redo(const tp_txns *txns, uint8_t *page, tp_bytes args)
+cut_redo(const tp_txns *txns, tp_page *page, tp_bytes args)
 {
     (void)txns;
     tp_reader reader = tp_reader_of(args);
     size_t count = tp_read_varint32(&reader);
-    return !reader.bad && is_node(page) && tp_node_cut(page, count, tp_read_rest(&reader));
+    return !reader.bad && is_node(page->bytes) &&
+           tp_node_cut(page->bytes, count, tp_read_rest(&reader));
 }
 
 /* ---- Undo ---- */
@@ -310,18 +345,18 @@ tp_btree_define_types(tp_log_type *types)
     types[TP_ENTRY_NODE_IMAGE] = (tp_log_type){"node_image", .formats = true, .redo = image_redo};
     types[TP_ENTRY_NODE_CUT] = (tp_log_type){"node_cut", .redo = cut_redo};
     types[TP_ENTRY_BTREE_INSERT] =
-        (tp_log_type){"btree_insert", .redo = insert_redo, .undo = insert_undo, .route = undo_route,
-                      .describe = describe_cell};
-    types[TP_ENTRY_BTREE_DELETE] =
-        (tp_log_type){"btree_delete",       .removes = true,     .redo = delete_redo,
-                      .undo = restore_undo, .route = undo_route, .describe = describe_cell};
+        (tp_log_type){"btree_insert",      .touches = true,     .redo = insert_redo,
+                      .undo = insert_undo, .route = undo_route, .describe = describe_cell};
+    types[TP_ENTRY_BTREE_DELETE] = (tp_log_type){
+        "btree_delete",       .touches = true,     .removes = true,          .redo = delete_redo,
+        .undo = restore_undo, .route = undo_route, .describe = describe_cell};
     types[TP_ENTRY_BTREE_REPLACE] =
-        (tp_log_type){"btree_replace", .redo = replace_redo, .undo = restore_undo,
-                      .route = undo_route, .describe = describe_cell};
-    types[TP_ENTRY_BTREE_SHRINK] =
-        (tp_log_type){"btree_shrink",       .removes = true,     .redo = replace_redo,
+        (tp_log_type){"btree_replace",      .touches = true,     .redo = replace_redo,
                       .undo = restore_undo, .route = undo_route, .describe = describe_cell};
+    types[TP_ENTRY_BTREE_SHRINK] = (tp_log_type){
+        "btree_shrink",       .touches = true,     .removes = true,          .redo = replace_redo,
+        .undo = restore_undo, .route = undo_route, .describe = describe_cell};
     types[TP_ENTRY_BTREE_PATCH] =
-        (tp_log_type){"btree_patch", .redo = patch_redo, .undo = patch_undo, .route = undo_route,
-                      .describe = describe_cell};
+        (tp_log_type){"btree_patch",      .touches = true,     .redo = patch_redo,
+                      .undo = patch_undo, .route = undo_route, .describe = describe_cell};
 }

@@ -133,7 +133,7 @@ tp_node_insert(uint8_t *node, size_t slot, const tp_cell *cell)
         !has_prefix(cell->key, tp_node_prefix(node)) || tp_node_used(node) + size > NODE_ROOM ||
         (tp_node_level(node) > 0 && cell->value.size != NODE_CHILD_BYTES))
         return false;
-    if (slot_offset(count) + size > heap_start(node))
+    if (size > tp_node_gap(node))
         compact(node);
 
     tp_bytes key = tp_bytes_after(cell->key, tp_node_prefix(node).size);

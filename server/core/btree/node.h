@@ -65,6 +65,19 @@ tp_node_used(const uint8_t *node)
            tp_load16(node + NODE_UNUSED_AT) + tp_node_prefix(node).size;
 }
 
+/* The room between the slots and the heap.  To take more, a node must be compacted. */
+static inline size_t
+tp_node_gap(const uint8_t *node)
+{
+    return NODE_ROOM - tp_node_used(node) - tp_load16(node + NODE_UNUSED_AT);
+}
+
+static inline size_t
+tp_node_cell_offset(const uint8_t *node, size_t slot)
+{
+    return tp_load16(node + NODE_HEAD_BYTES + slot * NODE_SLOT_BYTES);
+}
+
 /* The cell in a slot, its key without the prefix. */
 static inline tp_cell
 tp_node_cell(const uint8_t *node, size_t slot)

@@ -4,7 +4,7 @@
  * Call inside the monitor.
  *
  * 1. A page reaches its file only after the log is durable through the page's LSN.
- * 2. A write that a crash tears can be repaired: the page is in the double-write file first.
+ * 2. A write that a crash tears can be repaired: what it changes is in the double-write file first.
  * 3. A page that fails its checksum is never shown.
  */
 #ifndef TP_BUFFER_H
@@ -20,9 +20,7 @@
 #define TP_BLOCK_BYTES 8192
 #define TP_PAGE_LSN_AT TP_PAGE_BYTES        /* 8: the end of the last log record applied. */
 #define TP_PAGE_KIND_AT (TP_PAGE_BYTES + 8) /* 1: the user's; 3 zeros follow. */
-#define TP_PAGE_CRC_AT                                                                             \
-    (TP_PAGE_BYTES + 12) /* 4: covers its place and its content.                                   \
-                          */
+#define TP_PAGE_CRC_AT (TP_PAGE_BYTES + 12) /* 4: covers its place and content. */
 
 #define TP_POOL_BYTES_MIN ((size_t)256 << 10)
 
@@ -47,12 +45,12 @@ tp_status tp_pool_open(tp_dir *dir, const tp_pool_options *options, tp_pool **po
                        tp_error *err);
 
 /*
- * After a crash, find the pages in the double-write file that the log from redo_lsn on can bring up
- * to date.  Reads then fall back on them, and tp_pool_start() puts them in place.
+ * After a crash, find the changes in the double-write file that were saved since redo_lsn.  Reads
+ * of torn pages then fall back on them, and tp_pool_start() puts them in place.
  */
 tp_status tp_pool_find_repairs(tp_pool *pool, tp_lsn redo_lsn, tp_error *err);
 
-/* Repair torn pages, and start the task that writes ahead of need. */
+/* Repair torn pages, and start the tasks that write and sync ahead of need. */
 tp_status tp_pool_start(tp_pool *pool, tp_error *err);
 
 /* Go on without the log.  warn is called, and may wait, before each batch of writes. */
@@ -143,6 +141,10 @@ void tp_page_unpin(tp_pool *pool, tp_page *page);
 
 /* Note a change, made by the log record that ends at lsn. */
 void tp_page_changed(tp_pool *pool, tp_page *page, tp_lsn lsn);
+
+/* The same for a change that lies wholly within bytes given to tp_page_touch(): less is saved. */
+void tp_page_touch(tp_page *page, size_t offset, size_t size);
+void tp_page_changed_in_part(tp_pool *pool, tp_page *page, tp_lsn lsn);
 
 /*
  * Note that the record just applied is the first ever for this page.  Until the next checkpoint the

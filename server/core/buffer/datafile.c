@@ -122,16 +122,25 @@ tp_datafile_done(tp_datafile *file)
 tp_status
 tp_pool_sync_files(tp_pool *pool, tp_error *err)
 {
-    /* Only the holder of the write turn removes files, so the list is safe across the waits. */
-    tp_status rc = TP_OK;
+    /* Only the holder of the turn removes files, so the list is safe across the waits. */
+    tp_process *process = pool->dir->process;
+    uint64_t placed = pool->saved.placed;
+    tp_turn_take(process, &pool->sync_turn);
+
+    /* After a sync has failed, the next would claim success. */
+    tp_status rc = tp_process_stopped(process, err);
     for (tp_link *link = pool->files.next; link != &pool->files && rc == TP_OK; link = link->next) {
         tp_datafile *file = TP_CONTAINER(link, tp_datafile, in_pool);
         if (file->unsynced) {
+            file->unsynced = false; /* Writes go on meanwhile, and set it again. */
+            file->users++;
             rc = tp_file_sync(&file->file, err);
-            file->unsynced = rc != TP_OK;
+            tp_datafile_done(file);
         }
     }
-    close_idle_descriptors(pool);
+    if (rc == TP_OK)
+        pool->saved.settled = tp_max(pool->saved.settled, placed);
+    tp_turn_give(process, &pool->sync_turn);
     return rc;
 }
 
@@ -178,7 +187,7 @@ tp_datafile_read(tp_datafile *file, uint32_t number, uint8_t *block, tp_error *e
     if (rc == TP_CORRUPT) {
         bool found = false;
         tp_status recalled =
-            tp_doublewrite_recall(file->pool, tp_page_key(file->id, number), block, &found, err);
+            tp_repair_block(file->pool, tp_page_key(file->id, number), block, &found, err);
         if (recalled != TP_OK || (found && fault_of(file, number, block) == NULL))
             rc = recalled;
     }
@@ -321,6 +330,7 @@ tp_datafile_remove(tp_datafile *file, tp_error *err)
     tp_file_name(name, TP_DATA_PREFIX, file->id);
 
     tp_turn_take(process, &pool->write_turn);
+    tp_turn_take(process, &pool->sync_turn);
     file->removing = true;
     while (file->users > 0)
         tp_process_wait(process, &pool->frame_waiters, TP_NEVER);
@@ -328,6 +338,7 @@ tp_datafile_remove(tp_datafile *file, tp_error *err)
     close_descriptor(file);
     tp_list_remove(&file->in_pool);
     tp_os_free(file);
+    tp_turn_give(process, &pool->sync_turn);
     tp_turn_give(process, &pool->write_turn);
     return tp_dir_remove(pool->dir, name, err);
 }

@@ -1,270 +1,243 @@
 /*
- * doublewrite.c - copies of the pages being written, from which torn ones are repaired.
- *
- * After a header of SLOT_HEAD_BYTES, which starts with a stamp, come slots: a head and a page.
- *
- *    0  8  file number and page number
- *    8  8  the log's end when the copy was taken; the log was durable to there before it was saved
- *   16  4  CRC32C of the database id, the bytes before, and the page's own checksum
- *
- * 1. A slot is reused only after the data files have been synced.
- * 2. A copy taken after the LSN at which recovery starts is one that the log brings up to date.
- *    Older copies are ignored.
+ * doublewrite.c - deltas, and saving them in the ring.
  */
-#include <stdlib.h>
+#include "buffer/doublewrite.h"
 
-#include "buffer/private.h"
 #include "os/os.h"
 
 #define DOUBLEWRITE_MAGIC "tp-dblw\n"
 
+/* A larger ring means fewer syncs of the data files, but this much is enough on a full disk. */
 enum {
-    SLOT_TAKEN = 8,
-    SLOT_CRC = 16,
-    SLOTS_MIN = 32,
-    SLOTS_MAX = 4096
+    BATCH_PAGES_MIN = 32
 };
 
+/* ---- Deltas ---- */
+
+/* The first grain from this one on that is, or is not, in the set; or GRAINS. */
+static size_t
+next_grain(const grain_set *set, size_t grain, bool member)
+{
+    for (; grain < GRAINS; grain = (grain / 64 + 1) * 64) {
+        uint64_t word = set->bits[grain / 64];
+        uint64_t ahead = (member ? word : ~word) >> grain % 64;
+        if (ahead != 0)
+            return grain + (size_t)__builtin_ctzll(ahead);
+    }
+    return GRAINS;
+}
+
+uint8_t *
+tp_delta_emit(uint8_t *at, uint64_t page_key, const uint8_t *block, const grain_set *changed)
+{
+    tp_store64(at, page_key);
+    uint8_t *run_count =
+        tp_bytes_copy(at + sizeof page_key, tp_bytes_of(block + TP_PAGE_BYTES, TRAILER_BYTES));
+    *run_count = 0;
+    at = run_count + 1;
+    for (size_t first, end = 0; (first = next_grain(changed, end, true)) < GRAINS; ++*run_count) {
+        end = next_grain(changed, first, false);
+        *at++ = (uint8_t)first;
+        *at++ = (uint8_t)(end - first - 1);
+        at = tp_bytes_copy(
+            at, tp_bytes_between(block + first * GRAIN_BYTES, block + end * GRAIN_BYTES));
+    }
+    return at;
+}
+
+uint64_t
+tp_delta_read(tp_reader *reader, uint8_t *block)
+{
+    uint64_t page_key = tp_read64(reader);
+    tp_bytes trailer = tp_read_bytes(reader, TRAILER_BYTES);
+    for (unsigned runs = tp_read8(reader); runs > 0; runs--) {
+        size_t first = tp_read8(reader);
+        size_t count = (size_t)tp_read8(reader) + 1;
+        tp_bytes bytes = tp_read_bytes(reader, count * GRAIN_BYTES);
+        reader->bad |= first + count > GRAINS;
+        if (block != NULL && !reader->bad)
+            tp_bytes_copy(block + first * GRAIN_BYTES, bytes);
+    }
+    if (block != NULL)
+        tp_bytes_copy(block + TP_PAGE_BYTES, trailer);
+    return page_key;
+}
+
+/* ---- The ring ---- */
+
 static uint64_t
-slot_offset(uint32_t slot)
+ring_bytes(const doublewrite *ring)
 {
-    return SLOT_HEAD_BYTES + (uint64_t)slot * SLOT_BYTES;
+    return ring->file_bytes - SECTOR_BYTES;
 }
 
-static uint32_t
-label_crc(const tp_pool *pool, const uint8_t *slot)
+static uint64_t
+ring_limit(const tp_pool *pool)
 {
-    uint8_t id[8];
-    tp_store64(id, pool->dir->id);
-    uint32_t crc = tp_crc32c(tp_crc32c(0, id, sizeof id), slot, SLOT_CRC);
-    return tp_crc32c(crc, slot + SLOT_HEAD_BYTES + TP_PAGE_CRC_AT, sizeof crc);
+    return tp_max(tp_min(tp_whole_sectors(pool->bytes), RING_BYTES_MAX), ring_bytes(&pool->saved));
 }
 
-void
-tp_doublewrite_label(const tp_pool *pool, uint8_t *slot, uint64_t page_key, tp_lsn taken_lsn)
+static uint64_t
+unsettled_bytes(const doublewrite *ring)
 {
-    memset(slot, 0, SLOT_HEAD_BYTES);
-    tp_store64(slot, page_key);
-    tp_store64(slot + SLOT_TAKEN, taken_lsn);
-    tp_store32(slot + SLOT_CRC, label_crc(pool, slot));
+    return ring->used - ring->settled;
 }
 
+/* Not while what is needed runs round the end, since the room would appear in the middle of it. */
 static bool
-block_whole(const tp_pool *pool, uint64_t page_key, const uint8_t *block)
+try_growing(tp_pool *pool, uint64_t needed_bytes)
 {
-    return tp_load32(block + TP_PAGE_CRC_AT) == tp_block_crc(pool, page_key, block);
+    doublewrite *ring = &pool->saved;
+    uint64_t bytes = tp_min(tp_max(2 * ring_bytes(ring), needed_bytes), ring_limit(pool));
+    if (bytes == ring_bytes(ring) || unsettled_bytes(ring) > ring->next_offset - SECTOR_BYTES ||
+        tp_file_allocate(&ring->file, SECTOR_BYTES + bytes, NULL) != TP_OK)
+        return false;
+    ring->file_bytes = SECTOR_BYTES + bytes;
+    return true;
 }
 
-/* ---- Saving ---- */
-
-/* More slots mean fewer syncs of the data files, but the first SLOTS_MIN are enough. */
-static void
-try_growing(tp_pool *pool, uint32_t needed)
+uint32_t
+tp_doublewrite_batch_room(tp_pool *pool, uint32_t wanted)
 {
-    uint32_t count = (uint32_t)tp_min(tp_max(2 * (uint64_t)pool->slot_count, needed),
-                                      tp_min(SLOTS_MAX, pool->capacity));
-    if (count > pool->slot_count &&
-        tp_file_allocate(&pool->doublewrite, slot_offset(count), NULL) == TP_OK)
-        pool->slot_count = count;
+    if (ring_bytes(&pool->saved) < tp_bundle_bytes_max(wanted))
+        (void)try_growing(pool, tp_bundle_bytes_max(wanted));
+    return (uint32_t)tp_min(wanted,
+                            (ring_bytes(&pool->saved) - BUNDLE_HEAD_BYTES) / DELTA_BYTES_MAX);
 }
 
-tp_status
-tp_doublewrite_make_room(tp_pool *pool, uint32_t wanted, uint32_t *room_out, tp_error *err)
+/* Move next_offset to where size bytes overwrite nothing that is needed. */
+static tp_status
+make_room(tp_pool *pool, uint64_t size, tp_error *err)
 {
-    if (pool->next_slot + wanted > pool->slot_count)
-        try_growing(pool, pool->next_slot + wanted);
-    if (pool->next_slot + wanted > pool->slot_count && pool->next_slot > 0) {
+    doublewrite *ring = &pool->saved;
+    for (;;) {
+        if (unsettled_bytes(ring) == 0)
+            ring->next_offset = SECTOR_BYTES;
+        uint64_t to_end = ring->file_bytes - ring->next_offset;
+        if (size > to_end && try_growing(pool, size))
+            continue;
+
+        uint64_t skipped = size > to_end ? to_end : 0;
+        if (unsettled_bytes(ring) + skipped + size <= ring_bytes(ring)) {
+            ring->used += skipped;
+            ring->next_offset = size > to_end ? SECTOR_BYTES : ring->next_offset;
+            return TP_OK;
+        }
         tp_status rc = tp_pool_sync_files(pool, err);
         if (rc != TP_OK)
             return rc;
-        pool->next_slot = 0;
     }
-    *room_out = (uint32_t)tp_min(wanted, pool->slot_count);
-    return TP_OK;
-}
-
-tp_status
-tp_doublewrite_save(tp_pool *pool, const uint8_t *slots, uint32_t count, tp_error *err)
-{
-    assert(pool->next_slot + count <= pool->slot_count);
-    uint64_t offset = slot_offset(pool->next_slot);
-    pool->next_slot += count;
-    tp_status rc =
-        tp_file_write(&pool->doublewrite, slots, (size_t)count * SLOT_BYTES, offset, err);
-    return rc == TP_OK ? tp_file_sync(&pool->doublewrite, err) : rc;
-}
-
-/* ---- Repairing ---- */
-
-static int
-compare_pages(const void *a, const void *b)
-{
-    const repair *x = a, *y = b;
-    return (x->page_key > y->page_key) - (x->page_key < y->page_key);
-}
-
-/* By page, and for each the newest copy first. */
-static int
-compare_repairs(const void *a, const void *b)
-{
-    const repair *x = a, *y = b;
-    int order = compare_pages(a, b);
-    return order != 0 ? order : (x->taken_lsn < y->taken_lsn) - (x->taken_lsn > y->taken_lsn);
-}
-
-static void
-keep_newest(tp_vector *repairs)
-{
-    repair *all = (void *)repairs->data;
-    size_t count = repairs->size / sizeof *all, kept = 0;
-    if (count > 0)
-        qsort(all, count, sizeof *all, compare_repairs);
-    for (size_t i = 0; i < count; i++) {
-        if (kept == 0 || all[kept - 1].page_key != all[i].page_key)
-            all[kept++] = all[i];
-    }
-    repairs->size = kept * sizeof *all;
 }
 
 static tp_status
-open_existing(tp_pool *pool, tp_error *err)
+write_header(tp_pool *pool, tp_error *err)
 {
+    uint8_t header[SALT_AT + sizeof(uint64_t)];
+    tp_stamp_write(header, &(tp_stamp){DOUBLEWRITE_MAGIC, 0, pool->dir->id});
+    tp_store64(header + SALT_AT, pool->saved.salt);
+    return tp_file_write(&pool->saved.file, header, sizeof header, 0, err);
+}
+
+tp_status
+tp_doublewrite_save(tp_pool *pool, const uint8_t *end, tp_lsn taken_lsn, tp_error *err)
+{
+    doublewrite *ring = &pool->saved;
+    uint8_t *bundle = ring->bundle;
+    size_t size = (size_t)(end - bundle), padded_size = tp_whole_sectors(size);
+    tp_status rc = make_room(pool, padded_size, err);
+
+    /* Only now, so that opening a database and reading it changes nothing here. */
+    if (rc == TP_OK && ring->sequence == 0)
+        rc = write_header(pool, err);
+    if (rc != TP_OK)
+        return rc;
+
+    memset(bundle + size, 0, padded_size - size);
+    tp_store32(bundle + BUNDLE_SIZE_AT, (uint32_t)size);
+    tp_store64(bundle + BUNDLE_SALT_AT, ring->salt);
+    tp_store64(bundle + BUNDLE_SEQUENCE_AT, ring->sequence);
+    tp_store64(bundle + BUNDLE_TAKEN_AT, taken_lsn);
+    tp_store32(bundle, tp_bundle_crc(ring->salt, ring->next_offset, bundle, size));
+    rc = tp_file_write(&ring->file, bundle, padded_size, ring->next_offset, err);
+    if (rc != TP_OK)
+        return rc;
+
+    ring->sequence++;
+    ring->next_offset += padded_size;
+    ring->used += padded_size;
+    return tp_file_sync(&ring->file, err);
+}
+
+bool
+tp_doublewrite_wants_sync(const tp_pool *pool)
+{
+    return pool->log != NULL && unsettled_bytes(&pool->saved) > ring_limit(pool) / 4 * 3;
+}
+
+void
+tp_doublewrite_placed(tp_pool *pool)
+{
+    pool->saved.placed = pool->saved.used;
+    if (tp_doublewrite_wants_sync(pool))
+        tp_chore_want(&pool->syncer);
+}
+
+/* ---- Opening ---- */
+
+tp_status
+tp_doublewrite_open(tp_pool *pool, tp_error *err)
+{
+    doublewrite *ring = &pool->saved;
+    if (ring->file.dir != NULL)
+        return TP_OK;
     bool exists = false;
     uint64_t size = 0;
     tp_status rc = tp_dir_has(pool->dir, TP_DOUBLEWRITE_NAME, &exists, err);
     if (rc == TP_OK && exists)
-        rc = tp_file_open(&pool->doublewrite, pool->dir, TP_DOUBLEWRITE_NAME, err);
+        rc = tp_file_open(&ring->file, pool->dir, TP_DOUBLEWRITE_NAME, err);
     if (rc == TP_OK && exists)
-        rc = tp_file_size(&pool->doublewrite, &size, err);
-    pool->slot_count =
-        (uint32_t)tp_min((size - tp_min(size, SLOT_HEAD_BYTES)) / SLOT_BYTES, SLOTS_MAX);
+        rc = tp_file_size(&ring->file, &size, err);
+    ring->file_bytes = tp_min(size - size % SECTOR_BYTES, SECTOR_BYTES + RING_BYTES_MAX);
     return rc;
 }
 
-static tp_status
-consider_slot(tp_pool *pool, uint32_t number, const uint8_t *slot, tp_lsn redo_lsn, tp_error *err)
-{
-    repair found = {tp_load64(slot), tp_load64(slot + SLOT_TAKEN), number};
-    if (tp_load32(slot + SLOT_CRC) != label_crc(pool, slot) || found.taken_lsn <= redo_lsn)
-        return TP_OK;
-
-    if (found.taken_lsn > tp_log_end(pool->log)) {
-        char name[TP_FILE_NAME_BYTES];
-        tp_log_segment_name(pool->log, tp_log_end(pool->log), name);
-        return tp_fail(err, TP_CORRUPT,
-                       "\"%s/%s\" is damaged: the log ends at LSN %" PRIu64
-                       " but had reached the disk up to %" PRIu64 TP_ADVICE_RESTORE,
-                       pool->dir->path, name, tp_log_end(pool->log), found.taken_lsn);
-    }
-    if (block_whole(pool, found.page_key, slot + SLOT_HEAD_BYTES) &&
-        !tp_vector_append(&pool->repairs, tp_bytes_of(&found, sizeof found)))
-        return tp_fail_memory(err);
-    return TP_OK;
-}
-
-tp_status
-tp_pool_find_repairs(tp_pool *pool, tp_lsn redo_lsn, tp_error *err)
-{
-    tp_status rc = tp_dir_settle(pool->dir, TP_DATA_PREFIX, err);
-    if (rc == TP_OK)
-        rc = open_existing(pool, err);
-    if (rc == TP_OK && pool->slot_count > 0)
-        rc = tp_file_settle(&pool->doublewrite, err);
-
-    for (uint32_t first = 0; rc == TP_OK && first < pool->slot_count; first += pool->batch_max) {
-        uint32_t count = (uint32_t)tp_min(pool->batch_max, pool->slot_count - first);
-        rc = tp_file_read(&pool->doublewrite, pool->batch, (size_t)count * SLOT_BYTES,
-                          slot_offset(first), err);
-        for (uint32_t i = 0; rc == TP_OK && i < count; i++)
-            rc =
-                consider_slot(pool, first + i, pool->batch + (size_t)i * SLOT_BYTES, redo_lsn, err);
-    }
-    keep_newest(&pool->repairs);
-    return rc;
-}
-
-static tp_status
-read_copy(tp_pool *pool, const repair *copy, uint8_t *block, tp_error *err)
-{
-    return tp_file_read(&pool->doublewrite, block, TP_BLOCK_BYTES,
-                        slot_offset(copy->slot) + SLOT_HEAD_BYTES, err);
-}
-
-tp_status
-tp_doublewrite_recall(tp_pool *pool, uint64_t page_key, uint8_t *block, bool *found_out,
-                      tp_error *err)
-{
-    const repair *copy =
-        pool->repairs.size == 0
-            ? NULL
-            : bsearch(&(repair){.page_key = page_key}, pool->repairs.data,
-                      pool->repairs.size / sizeof *copy, sizeof *copy, compare_pages);
-    *found_out = copy != NULL;
-    return copy == NULL ? TP_OK : read_copy(pool, copy, block, err);
-}
-
-static tp_status
-repair_if_torn(tp_pool *pool, const repair *copy, tp_error *err)
-{
-    uint8_t *block = pool->batch;
-    uint32_t number = (uint32_t)copy->page_key;
-    uint64_t offset = (uint64_t)number * TP_BLOCK_BYTES;
-
-    /* The file may have been dropped.  If it is needed, whoever needs it will say so. */
-    tp_file file = {0};
-    tp_status rc = tp_datafile_open_id(pool, (uint32_t)(copy->page_key >> 32), &file, err);
-    if (rc != TP_OK)
-        return rc == TP_CORRUPT ? TP_OK : rc;
-
-    rc = tp_file_read(&file, block, TP_BLOCK_BYTES, offset, err);
-    if (rc == TP_CORRUPT || (rc == TP_OK && !block_whole(pool, copy->page_key, block))) {
-        rc = read_copy(pool, copy, block, err);
-        if (rc == TP_OK)
-            rc = tp_file_write(&file, block, TP_BLOCK_BYTES, offset, err);
-        if (rc == TP_OK)
-            rc = tp_file_sync(&file, err);
-        if (rc == TP_OK) {
-            pool->repaired++;
-            tp_report(tp_process_reporter(pool->dir->process), TP_LEVEL_WARNING,
-                      "repaired torn page %" PRIu32 " of \"%s\"", number, file.name);
-        }
-    }
-    tp_file_close(&file);
-    return rc;
-}
-
-/* Once the repairs are made the file holds nothing of value, so a bad one is simply made good. */
+/* The file now holds nothing of value, so a bad one is simply made good. */
 static tp_status
 make_usable(tp_pool *pool, tp_error *err)
 {
-    tp_file *file = &pool->doublewrite;
+    doublewrite *ring = &pool->saved;
+    uint64_t least_bytes = SECTOR_BYTES + tp_bundle_bytes_max(BATCH_PAGES_MIN);
     uint8_t stamp[TP_STAMP_BYTES], found[TP_STAMP_BYTES];
     tp_stamp_write(stamp, &(tp_stamp){DOUBLEWRITE_MAGIC, 0, pool->dir->id});
-    if (pool->slot_count >= SLOTS_MIN &&
-        tp_file_read(file, found, sizeof found, 0, NULL) == TP_OK &&
+    if (ring->file_bytes >= least_bytes &&
+        tp_file_read(&ring->file, found, sizeof found, 0, NULL) == TP_OK &&
         memcmp(stamp, found, sizeof stamp) == 0)
         return TP_OK;
 
-    pool->slot_count = (uint32_t)tp_max(pool->slot_count, SLOTS_MIN);
+    ring->file_bytes = tp_max(ring->file_bytes, least_bytes);
     tp_status rc = TP_OK;
-    if (file->dir == NULL)
-        rc = tp_file_create(file, pool->dir, TP_DOUBLEWRITE_NAME, err);
+    if (ring->file.dir == NULL)
+        rc = tp_file_create(&ring->file, pool->dir, TP_DOUBLEWRITE_NAME, err);
     if (rc == TP_OK)
-        rc = tp_file_allocate(file, slot_offset(pool->slot_count), err);
+        rc = tp_file_allocate(&ring->file, ring->file_bytes, err);
     if (rc == TP_OK)
-        rc = tp_file_write(file, stamp, sizeof stamp, 0, err);
+        rc = write_header(pool, err);
     if (rc == TP_OK)
-        rc = tp_file_sync(file, err);
+        rc = tp_file_sync(&ring->file, err);
     return rc == TP_OK ? tp_dir_sync(pool->dir, err) : rc;
 }
 
 tp_status
 tp_doublewrite_start(tp_pool *pool, tp_error *err)
 {
-    tp_status rc = pool->doublewrite.dir != NULL ? TP_OK : open_existing(pool, err);
-    const repair *copies = (const void *)pool->repairs.data;
-    for (size_t i = 0; rc == TP_OK && i < pool->repairs.size / sizeof *copies; i++)
-        rc = repair_if_torn(pool, &copies[i], err);
-    tp_vector_free(&pool->repairs);
+    doublewrite *ring = &pool->saved;
+    int failure = tp_os_random(&ring->salt, sizeof ring->salt);
+    if (failure != 0)
+        return tp_fail_errno(err, failure, "could not draw a salt for the double-write file");
+    ring->next_offset = SECTOR_BYTES;
+    ring->bundle = tp_os_alloc(tp_bundle_bytes_max(pool->batch_max));
+    if (ring->bundle == NULL)
+        return tp_fail_memory(err);
+    tp_status rc = tp_doublewrite_open(pool, err);
     return rc == TP_OK ? make_usable(pool, err) : rc;
 }

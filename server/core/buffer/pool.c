@@ -1,13 +1,14 @@
 /*
  * pool.c - finding pages in the pool, and frames for those that are not there.
  */
-#include "buffer/private.h"
+#include "buffer/doublewrite.h"
 #include "os/os.h"
 
 enum {
     SLAB_FRAMES_MAX = 256,
     BURST_LOADS = 4, /* Uses of a page within this many loads of its own count as the first. */
-    CLEANER_PERIOD_US = 60000000,
+    LOOKS_AHEAD_MAX = 4,
+    CHORE_PERIOD_US = 60000000,
 };
 
 static frame *
@@ -69,44 +70,77 @@ forget(tp_pool *pool, frame *item)
         tp_map_remove(&pool->pages, &item->in_pool);
     pool->dirty_count -= item->dirty;
     item->dirty = false;
+    item->changed = (grain_set){0};
     item->file = NULL;
     item->state = item->pins > 0 ? FRAME_ORPHAN : FRAME_UNUSED;
     tp_frame_enqueue(item, item->pins > 0 ? &pool->main : &pool->unused);
 }
 
+static void
+spare(tp_pool *pool, frame *item)
+{
+    item->used_again = false;
+    tp_frame_enqueue(item, &pool->main);
+}
+
 static frame_queue *
 victims_queue(tp_pool *pool)
 {
-    if (pool->written.count > 0)
-        return &pool->written;
     if (pool->probation.count > pool->frame_count / 4 || pool->main.count == 0)
         return &pool->probation;
     return &pool->main;
+}
+
+static void
+queue_for_writing(tp_pool *pool, frame *item)
+{
+    tp_frame_enqueue(item, &pool->to_write);
+    if (pool->to_write.count >= tp_pool_batch_pages(pool))
+        tp_chore_want(&pool->cleaner);
+}
+
+/* While the victims are dirty, queue the next ones as fast as the written ones are used up. */
+static void
+look_ahead(tp_pool *pool)
+{
+    for (int looks = 0; looks < LOOKS_AHEAD_MAX; looks++) {
+        frame_queue *queue = victims_queue(pool);
+        if (queue->count == 0 ||
+            pool->to_write.count + pool->written.count >= tp_pool_ahead_pages(pool))
+            return;
+        frame *item = oldest_in(queue);
+        if (item->used_again || item->pins > 0)
+            spare(pool, item);
+        else if (item->dirty)
+            queue_for_writing(pool, item);
+        else
+            return;
+    }
 }
 
 /* Try to make one frame unused, without waiting. */
 static bool
 evict(tp_pool *pool)
 {
-    size_t batch = tp_pool_batch_pages(pool);
+    if (pool->written.count > 0)
+        look_ahead(pool);
     for (size_t tries = 0; tries < 3 * pool->frame_count; tries++) {
         /* A main queue that is all pinned must not hide the frames on probation. */
         bool stuck = tries >= 2 * pool->frame_count && pool->probation.count > 0;
-        frame_queue *queue = stuck ? &pool->probation : victims_queue(pool);
+        frame_queue *queue = stuck                     ? &pool->probation
+                             : pool->written.count > 0 ? &pool->written
+                                                       : victims_queue(pool);
         if (queue->count == 0)
             break;
 
         frame *item = oldest_in(queue);
         if (item->used_again || item->pins > 0) {
-            item->used_again = false;
-            tp_frame_enqueue(item, &pool->main);
+            spare(pool, item);
         } else if (!item->dirty) {
             forget(pool, item);
             return true;
-        } else if (pool->to_write.count < 2 * batch) {
-            tp_frame_enqueue(item, &pool->to_write);
-            if (pool->to_write.count >= batch)
-                tp_chore_want(&pool->cleaner);
+        } else if (pool->to_write.count < tp_pool_ahead_pages(pool)) {
+            queue_for_writing(pool, item);
         } else {
             break;
         }
@@ -119,7 +153,7 @@ static tp_status
 await_victim(tp_pool *pool, tp_error *err)
 {
     if (pool->to_write.count > 0)
-        return tp_pool_clean(pool, err);
+        return tp_pool_clean(pool, false, err);
 
     /* If all is pinned although the pool is full size, the pins are other steps' and will go. */
     if (pool->frame_count < tp_min(pool->capacity, TP_POOL_BYTES_MIN / TP_BLOCK_BYTES / 2))
@@ -169,7 +203,23 @@ tp_page_unpin(tp_pool *pool, tp_page *page)
 }
 
 void
+tp_page_touch(tp_page *page, size_t offset, size_t size)
+{
+    assert(offset + size <= TP_BLOCK_BYTES);
+    uint64_t *bits = frame_of(page)->changed.bits;
+    for (size_t grain = offset / GRAIN_BYTES; grain * GRAIN_BYTES < offset + size; grain++)
+        bits[grain / 64] |= (uint64_t)1 << grain % 64;
+}
+
+void
 tp_page_changed(tp_pool *pool, tp_page *page, tp_lsn lsn)
+{
+    memset(&frame_of(page)->changed, 0xff, sizeof(grain_set));
+    tp_page_changed_in_part(pool, page, lsn);
+}
+
+void
+tp_page_changed_in_part(tp_pool *pool, tp_page *page, tp_lsn lsn)
 {
     frame *item = frame_of(page);
     assert(item->state == FRAME_READY || item->state == FRAME_BLANK);
@@ -355,12 +405,13 @@ tp_pool_open(tp_dir *dir, const tp_pool_options *options, tp_pool **pool_out, tp
     tp_waiters_init(&pool->admission_waiters);
     tp_waiters_init(&pool->frame_waiters);
     tp_turn_init(&pool->write_turn);
+    tp_turn_init(&pool->sync_turn);
 
     tp_status rc = set_size(pool, options->bytes, err);
     if (rc == TP_OK) {
         /* Writing must not depend on memory that may not be there when the pool is all dirty. */
         pool->batch_max = tp_min(BATCH_PAGES_MAX, tp_max(pool->capacity / 8, 32));
-        pool->batch = tp_os_alloc(pool->batch_max * SLOT_BYTES);
+        pool->batch = tp_os_alloc(pool->batch_max * TP_BLOCK_BYTES);
         add_frames(pool);
         if (pool->batch == NULL || pool->frame_count == 0)
             rc = tp_fail_memory(err);
@@ -378,18 +429,31 @@ static void
 clean_ahead(void *argument)
 {
     tp_pool *pool = argument;
-    while (pool->to_write.count >= tp_pool_batch_pages(pool) && tp_pool_clean(pool, NULL) == TP_OK)
+    while (pool->to_write.count >= tp_pool_batch_pages(pool) &&
+           tp_pool_clean(pool, true, NULL) == TP_OK)
         continue;
+}
+
+/* A failure stops the process, and is reported then. */
+static void
+sync_ahead(void *argument)
+{
+    if (tp_doublewrite_wants_sync(argument))
+        (void)tp_pool_sync_files(argument, NULL);
 }
 
 tp_status
 tp_pool_start(tp_pool *pool, tp_error *err)
 {
-    tp_status rc = pool->log == NULL ? TP_OK : tp_doublewrite_start(pool, err);
-    if (rc != TP_OK)
-        return rc;
-    return tp_chore_start(&pool->cleaner, pool->dir->process, clean_ahead, pool, CLEANER_PERIOD_US,
-                          err);
+    tp_process *process = pool->dir->process;
+    tp_status rc = tp_pool_repair(pool, err);
+    if (rc == TP_OK && pool->log != NULL)
+        rc = tp_doublewrite_start(pool, err);
+    if (rc == TP_OK)
+        rc = tp_chore_start(&pool->syncer, process, sync_ahead, pool, CHORE_PERIOD_US, err);
+    if (rc == TP_OK)
+        rc = tp_chore_start(&pool->cleaner, process, clean_ahead, pool, CHORE_PERIOD_US, err);
+    return rc;
 }
 
 void
@@ -405,6 +469,7 @@ void
 tp_pool_close(tp_pool *pool)
 {
     tp_chore_end(&pool->cleaner);
+    tp_chore_end(&pool->syncer);
     for (tp_link *link = pool->files.next, *next; link != &pool->files; link = next) {
         tp_datafile *file = TP_CONTAINER(link, tp_datafile, in_pool);
         next = link->next;
@@ -416,7 +481,8 @@ tp_pool_close(tp_pool *pool)
         tp_os_unmap(item->blocks, item->count * TP_BLOCK_BYTES);
         tp_os_free(item);
     }
-    tp_file_close(&pool->doublewrite);
+    tp_file_close(&pool->saved.file);
+    tp_os_free(pool->saved.bundle);
     tp_vector_free(&pool->repairs);
     tp_map_free(&pool->pages);
     tp_os_free(pool->batch);

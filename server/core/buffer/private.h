@@ -23,6 +23,16 @@ typedef struct frame_queue {
     size_t count;
 } frame_queue;
 
+/* The parts of a page, a bit for each grain, that may differ from its last write. */
+enum {
+    GRAIN_BYTES = 32,
+    GRAINS = TP_BLOCK_BYTES / GRAIN_BYTES
+};
+
+typedef struct grain_set {
+    uint64_t bits[GRAINS / 64];
+} grain_set;
+
 typedef struct frame {
     tp_map_link in_pool;
     tp_page page;
@@ -35,6 +45,7 @@ typedef struct frame {
     tp_datafile *file;
     frame_queue *queue;
     tp_link in_queue;
+    grain_set changed;
 } frame;
 
 typedef struct slab {
@@ -57,12 +68,17 @@ struct tp_datafile {
     tp_link in_open; /* Least recently used first. */
 };
 
-/* A page in the double-write file that can stand in for a torn one. */
-typedef struct repair {
-    uint64_t page_key;
-    tp_lsn taken_lsn;
-    uint32_t slot;
-} repair;
+/* The double-write file as a ring. */
+typedef struct doublewrite {
+    tp_file file;
+    uint64_t file_bytes;
+    uint64_t next_offset;
+    uint64_t salt, sequence;
+    uint8_t *bundle; /* Room to build one. */
+
+    /* Counts of the ring's bytes: used; of those, for pages now in place; of those, synced. */
+    uint64_t used, placed, settled;
+} doublewrite;
 
 struct tp_pool {
     tp_dir *dir;
@@ -88,11 +104,13 @@ struct tp_pool {
     tp_turn write_turn;
     tp_chore cleaner;
     tp_lsn flush_began_lsn;
-    uint8_t *batch; /* Double-write slots being filled. */
+    uint8_t *batch; /* Copies of the pages being written. */
     size_t batch_max;
-    tp_file doublewrite;
-    uint32_t slot_count, next_slot;
-    tp_vector repairs; /* Sorted by page. */
+
+    tp_turn sync_turn; /* To sync or remove files.  Taken after write_turn, if both are. */
+    tp_chore syncer;
+    doublewrite saved;
+    tp_vector repairs; /* repair.c's. */
 
     size_t dirty_count;
     uint64_t hits, reads, writes, repaired;
@@ -122,6 +140,14 @@ tp_pool_batch_pages(const tp_pool *pool)
     return tp_min(pool->batch_max, pool->capacity / 8);
 }
 
+/* How many pages may be on their way out, so that a batch is written before its frames are needed.
+ */
+static inline size_t
+tp_pool_ahead_pages(const tp_pool *pool)
+{
+    return tp_min(4 * pool->batch_max, pool->capacity / 4);
+}
+
 /* pool.c */
 void tp_frame_enqueue(frame *item, frame_queue *queue);
 void tp_pool_forget_file(tp_pool *pool, const tp_datafile *file);
@@ -133,24 +159,18 @@ void tp_datafile_done(tp_datafile *file);
 bool tp_datafile_read_cached(tp_datafile *file, uint32_t number, uint8_t *block);
 tp_status tp_datafile_read(tp_datafile *file, uint32_t number, uint8_t *block, tp_error *err);
 tp_status tp_datafile_open_id(tp_pool *pool, uint32_t id, tp_file *file, tp_error *err);
-tp_status tp_pool_sync_files(tp_pool *pool, tp_error *err); /* With the write turn. */
 
-/* writer.c: write one batch of the pages that wait for it. */
-tp_status tp_pool_clean(tp_pool *pool, tp_error *err);
+/* Make every batch that has been put in place durable. */
+tp_status tp_pool_sync_files(tp_pool *pool, tp_error *err);
 
-/* doublewrite.c */
-enum {
-    SLOT_HEAD_BYTES = 512,
-    SLOT_BYTES = SLOT_HEAD_BYTES + TP_BLOCK_BYTES
-};
-tp_status tp_doublewrite_start(tp_pool *pool, tp_error *err);
-void tp_doublewrite_label(const tp_pool *pool, uint8_t *slot, uint64_t page_key, tp_lsn taken_lsn);
+/* writer.c: write a batch of the pages that wait for it, if frames are needed or else ahead. */
+tp_status tp_pool_clean(tp_pool *pool, bool ahead, tp_error *err);
 
-/* With the write turn, before a batch is gathered: how many pages, up to wanted, it may have. */
-tp_status tp_doublewrite_make_room(tp_pool *pool, uint32_t wanted, uint32_t *room_out,
-                                   tp_error *err);
-tp_status tp_doublewrite_save(tp_pool *pool, const uint8_t *slots, uint32_t count, tp_error *err);
-tp_status tp_doublewrite_recall(tp_pool *pool, uint64_t page_key, uint8_t *block, bool *found_out,
-                                tp_error *err);
+/* repair.c */
+tp_status tp_pool_repair(tp_pool *pool, tp_error *err);
+
+/* Apply to a block, as read from its file, whatever was saved for it.  The caller checks it. */
+tp_status tp_repair_block(tp_pool *pool, uint64_t page_key, uint8_t *block, bool *found_out,
+                          tp_error *err);
 
 #endif

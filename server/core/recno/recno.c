@@ -83,16 +83,18 @@ apply_edit(tp_work *work, tp_page *page, const set_edit *edit, tp_error *err)
 }
 
 static bool
-set_redo(const tp_txns *txns, uint8_t *page, tp_bytes args)
+set_redo(const tp_txns *txns, tp_page *page, tp_bytes args)
 {
     (void)txns;
     set_edit edit;
-    if (!read_edit(args, &edit) || page[TP_PAGE_KIND_AT] != TP_PAGE_RECNO)
+    if (!read_edit(args, &edit) || page->bytes[TP_PAGE_KIND_AT] != TP_PAGE_RECNO)
         return false;
-    uint8_t *slot = page + slot_offset(edit.reclen, edit.slot);
+    uint8_t *slot = page->bytes + slot_offset(edit.reclen, edit.slot);
     tp_store16(slot, size_field(edit.after));
     tp_bytes_copy(slot + SIZE_BYTES, edit.after.value);
-    tp_store16(page, tp_max(tp_load16(page), edit.slot + 1));
+    tp_store16(page->bytes, tp_max(tp_load16(page->bytes), edit.slot + 1));
+    tp_page_touch(page, 0, COUNT_BYTES);
+    tp_page_touch(page, (size_t)(slot - page->bytes), SIZE_BYTES + edit.after.value.size);
     return true;
 }
 
@@ -131,8 +133,8 @@ set_describe(tp_bytes args, char *text, size_t text_size)
 void
 tp_recno_define_types(tp_log_type *types)
 {
-    types[TP_ENTRY_RECNO_SET] =
-        (tp_log_type){"recno_set", .redo = set_redo, .undo = set_undo, .describe = set_describe};
+    types[TP_ENTRY_RECNO_SET] = (tp_log_type){"recno_set", .touches = true, .redo = set_redo,
+                                              .undo = set_undo, .describe = set_describe};
 }
 
 tp_status

@@ -59,13 +59,14 @@ find_type(const tp_txns *txns, tp_bytes name)
 }
 
 static bool
-write_redo(const tp_txns *txns, uint8_t *page, tp_bytes args)
+write_redo(const tp_txns *txns, tp_page *page, tp_bytes args)
 {
     (void)txns;
     images change;
-    if (!read_images(args, &change) || page[TP_PAGE_KIND_AT] != TP_PAGE_RAW)
+    if (!read_images(args, &change) || page->bytes[TP_PAGE_KIND_AT] != TP_PAGE_RAW)
         return false;
-    tp_bytes_copy(page + change.offset, change.after);
+    tp_bytes_copy(page->bytes + change.offset, change.after);
+    tp_page_touch(page, change.offset, change.after.size);
     return true;
 }
 
@@ -81,15 +82,15 @@ call_own(const tp_txns *txns, uint8_t *page, tp_bytes args, bool forwards)
 }
 
 static bool
-update_redo(const tp_txns *txns, uint8_t *page, tp_bytes args)
+update_redo(const tp_txns *txns, tp_page *page, tp_bytes args)
 {
-    return call_own(txns, page, args, true);
+    return call_own(txns, page->bytes, args, true);
 }
 
 static bool
-revert_redo(const tp_txns *txns, uint8_t *page, tp_bytes args)
+revert_redo(const tp_txns *txns, tp_page *page, tp_bytes args)
 {
-    return call_own(txns, page, args, false);
+    return call_own(txns, page->bytes, args, false);
 }
 
 static tp_status
@@ -167,8 +168,8 @@ write_describe(tp_bytes args, char *text, size_t text_size)
 void
 tp_raw_define_types(tp_log_type *types)
 {
-    types[TP_ENTRY_RAW_WRITE] = (tp_log_type){"raw_write", .redo = write_redo, .undo = raw_undo,
-                                              .describe = write_describe};
+    types[TP_ENTRY_RAW_WRITE] = (tp_log_type){"raw_write", .touches = true, .redo = write_redo,
+                                              .undo = raw_undo, .describe = write_describe};
     types[TP_ENTRY_RAW_UPDATE] =
         (tp_log_type){"raw_update", .redo = update_redo, .undo = raw_undo, .check = own_check};
     types[TP_ENTRY_RAW_REVERT] =

@@ -38,40 +38,41 @@ meta_emit(uint8_t *at, tp_meta meta)
 /* ---- Types of edit ---- */
 
 static bool
-meta_redo(const tp_txns *txns, uint8_t *page, tp_bytes args)
+meta_redo(const tp_txns *txns, tp_page *page, tp_bytes args)
 {
     (void)txns;
-    if (args.size != META_BYTES || page[TP_PAGE_KIND_AT] != TP_PAGE_META)
+    if (args.size != META_BYTES || page->bytes[TP_PAGE_KIND_AT] != TP_PAGE_META)
         return false;
-    tp_bytes_copy(page + META_AT, args);
+    tp_bytes_copy(page->bytes + META_AT, args);
+    tp_page_touch(page, META_AT, META_BYTES);
     return true;
 }
 
 static bool
-format_redo(const tp_txns *txns, uint8_t *page, tp_bytes args)
+format_redo(const tp_txns *txns, tp_page *page, tp_bytes args)
 {
     (void)txns;
     if (args.size != 1)
         return false;
-    page[TP_PAGE_KIND_AT] = *(const uint8_t *)args.data;
+    page->bytes[TP_PAGE_KIND_AT] = *(const uint8_t *)args.data;
     return true;
 }
 
 static bool
-free_redo(const tp_txns *txns, uint8_t *page, tp_bytes args)
+free_redo(const tp_txns *txns, tp_page *page, tp_bytes args)
 {
     (void)txns;
     if (args.size != sizeof(uint32_t))
         return false;
-    tp_bytes_copy(page, args);
-    page[TP_PAGE_KIND_AT] = TP_PAGE_FREE;
+    tp_bytes_copy(page->bytes, args);
+    page->bytes[TP_PAGE_KIND_AT] = TP_PAGE_FREE;
     return true;
 }
 
 void
 tp_spaces_define_types(tp_log_type *types)
 {
-    types[TP_ENTRY_META] = (tp_log_type){"allocation", .redo = meta_redo};
+    types[TP_ENTRY_META] = (tp_log_type){"allocation", .touches = true, .redo = meta_redo};
     types[TP_ENTRY_PAGE_FORMAT] =
         (tp_log_type){"page_format", .formats = true, .redo = format_redo};
     types[TP_ENTRY_PAGE_FREE] = (tp_log_type){"page_free", .formats = true, .redo = free_redo};

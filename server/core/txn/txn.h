@@ -24,10 +24,11 @@ typedef struct tp_space tp_space; /* A data file, with its free pages. */
 typedef struct tp_log_type {
     const char *name;
     bool formats; /* Its redo sets the whole page. */
+    bool touches; /* Its redo gives all that it changes to tp_page_touch(). */
     bool removes; /* It frees room in a page, so its undo may have to split. */
 
     /* By page.  False if the arguments do not fit the page, which only damage can cause. */
-    bool (*redo)(const tp_txns *txns, uint8_t *page, tp_bytes args);
+    bool (*redo)(const tp_txns *txns, tp_page *page, tp_bytes args);
 
     /* By key where records move.  Applies exactly one entry of txn's.  NULL if it is never undone.
      */

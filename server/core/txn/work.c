@@ -138,14 +138,17 @@ tp_edit_redo(tp_space *space, tp_page *page, const tp_edit *edit, tp_lsn end, tp
     const tp_log_type *type = tp_type_of(space->txns, edit->type);
     if (type->formats)
         memset(page->bytes, 0, TP_BLOCK_BYTES);
-    if (!type->redo(space->txns, page->bytes, edit->args)) {
+    if (!type->redo(space->txns, page, edit->args)) {
         /* The log and the page now disagree, so neither may go further. */
         tp_error cause;
         tp_datafile_blame(space->file, page->number, "does not fit its log record", &cause);
         tp_process_stop(space->txns->process, &cause);
         return tp_fail_as(err, &cause);
     }
-    tp_page_changed(space->txns->with.pool, page, end);
+    if (type->touches)
+        tp_page_changed_in_part(space->txns->with.pool, page, end);
+    else
+        tp_page_changed(space->txns->with.pool, page, end);
     space->changes++;
     return TP_OK;
 }
