@@ -201,6 +201,65 @@ note_durable(tp_log *log, tp_lsn durable)
     log->flushes++;
 }
 
+/* A caller of flush_until().  Lives on its stack. */
+typedef struct flush_wish {
+    tp_link link;
+    void *caller;
+    tp_lsn upto;
+    bool sync;
+} flush_wish;
+
+static bool
+wish_met(const tp_log *log, const flush_wish *wish)
+{
+    return (wish->sync ? log->durable : log->written) >= wish->upto;
+}
+
+/* What to do next for a wish that is not met.  False if another flush has to end first. */
+static bool
+plan_flush(const tp_log *log, const flush_wish *wish, bool *write_out, bool *sync_out)
+{
+    bool window_full = log->end + MARK_BYTES - log->durable > log->window_bytes;
+    *write_out = log->written < wish->upto && !window_full;
+    *sync_out = wish->sync || window_full;
+    return !(*write_out ? log->writing : log->written == log->durable) &&
+           !(*sync_out && log->syncing);
+}
+
+static void
+wake_wisher(tp_log *log, flush_wish *wish)
+{
+    tp_list_remove(&wish->link);
+    tp_process_wake(log->dir->process, wish->caller);
+}
+
+/* Wake one that can start the next flush, and first, so that the disk idles least. */
+static void
+wake_leader(tp_log *log)
+{
+    for (tp_link *link = log->flush_waiters.next; link != &log->flush_waiters; link = link->next) {
+        flush_wish *wish = TP_CONTAINER(link, flush_wish, link);
+        if (!wish_met(log, wish) && plan_flush(log, wish, &(bool){false}, &(bool){false})) {
+            wake_wisher(log, wish);
+            return;
+        }
+    }
+}
+
+/* The others sleep on through the next flush. */
+static void
+wake_flush_waiters(tp_log *log)
+{
+    bool stopped = tp_process_stopped(log->dir->process, NULL) != TP_OK;
+    wake_leader(log);
+    for (tp_link *link = log->flush_waiters.next, *next; link != &log->flush_waiters; link = next) {
+        flush_wish *wish = TP_CONTAINER(link, flush_wish, link);
+        next = link->next;
+        if (stopped || wish_met(log, wish))
+            wake_wisher(log, wish);
+    }
+}
+
 /* Write all that is in the ring, sync all that is written, or both. */
 static void
 run_flush(tp_log *log, bool write, bool sync)
@@ -215,6 +274,7 @@ run_flush(tp_log *log, bool write, bool sync)
 
     log->writing |= write;
     log->syncing |= sync;
+    wake_leader(log); /* A write may overlap a sync. */
     tp_process_block(log->dir->process, sync ? TP_BLOCKING_LOG_SYNC : TP_BLOCKING_LOG_WRITE,
                      flush_blocking, &job);
     log->writing &= !write;
@@ -232,28 +292,32 @@ run_flush(tp_log *log, bool write, bool sync)
         if (sync)
             note_durable(log, upto);
     }
-    tp_process_wake_all(log->dir->process, &log->flush_waiters);
+    wake_flush_waiters(log);
 }
 
 static tp_status
 flush_until(tp_log *log, tp_lsn upto, bool sync, tp_error *err)
 {
     assert(upto <= log->end);
-    while ((sync ? log->durable : log->written) < upto) {
-        tp_status rc = tp_process_stopped(log->dir->process, err);
-        if (rc != TP_OK)
-            return rc;
-
-        bool window_full = log->end + MARK_BYTES - log->durable > log->window_bytes;
-        bool will_write = log->written < upto && !window_full;
-        bool will_sync = sync || window_full;
-        if ((will_write && log->writing) || (will_sync && log->syncing) ||
-            (!will_write && log->written == log->durable))
-            tp_process_wait(log->dir->process, &log->flush_waiters, TP_NEVER);
-        else
+    tp_process *process = log->dir->process;
+    flush_wish wish = {.upto = upto, .sync = sync};
+    tp_status rc = TP_OK;
+    while (!wish_met(log, &wish) && (rc = tp_process_stopped(process, err)) == TP_OK) {
+        bool will_write, will_sync;
+        if (plan_flush(log, &wish, &will_write, &will_sync)) {
             run_flush(log, will_write, will_sync);
+        } else {
+            wish.caller = tp_process_self(process);
+            tp_list_insert(&log->flush_waiters, &wish.link);
+            tp_process_sleep(process, TP_NEVER);
+            tp_list_remove(&wish.link);
+        }
     }
-    return TP_OK;
+
+    /* We may have been woken to lead, and found the process stopped. */
+    if (rc != TP_OK)
+        wake_flush_waiters(log);
+    return rc;
 }
 
 tp_status
@@ -302,7 +366,7 @@ log_new(tp_dir *dir, uint32_t segment_bytes)
     log->window_bytes = tp_max(4 * log->segment_bytes, 2 * log->ring_bytes);
     for (size_t i = 0; i < OPEN_SEGMENTS_MAX; i++)
         log->fds[i] = -1;
-    tp_waiters_init(&log->flush_waiters);
+    tp_list_init(&log->flush_waiters);
     tp_turn_init(&log->segment_turn);
     return log;
 }

@@ -49,7 +49,7 @@ struct tp_log {
     size_t ring_bytes; /* A power of two. */
 
     bool writing, syncing;
-    tp_waiters flush_waiters;
+    tp_link flush_waiters;
     int fds[OPEN_SEGMENTS_MAX]; /* By segment number, for those not yet durable; or -1. */
     uint64_t writes, flushes;
 

@@ -65,7 +65,9 @@ typedef struct file_call {
 static int
 write_zeros(int fd, uint64_t size, uint64_t offset)
 {
-    static const uint8_t zeros[64 << 10];
+    /* A page at a time: the kernel caches a larger write as one unit, and dirties all of it anew.
+     */
+    static const uint8_t zeros[4096];
     int failure = 0;
     for (uint64_t done = 0; done < size && failure == 0; done += sizeof zeros)
         failure = tp_os_write(fd, zeros, tp_min(sizeof zeros, size - done), offset + done);

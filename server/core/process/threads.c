@@ -1,13 +1,17 @@
 #include "process/threads.h"
 
 #include <errno.h>
+#include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
 
+#include "base/base.h"
 #include "os/os.h"
 
 typedef struct background_thread {
@@ -18,20 +22,32 @@ typedef struct background_thread {
     void *argument;
 } background_thread;
 
+#define WAKES_MAX 64
+
+/* What a thread sleeps on: a futex word, set once it has been woken. */
+typedef atomic_uint bell;
+
+/*
+ * A thread woken at once would often take the waker's processor, only to block on the monitor.  So
+ * the system is told of wakes after the monitor is given up.  By then a sleeper may have gone,
+ * which a futex, unlike a condition variable, allows.
+ */
 typedef struct thread_host {
     pthread_mutex_t monitor;
     atomic_uint queued; /* Threads waiting for the monitor. */
     background_thread *spawned;
+    size_t wake_count;
+    bell *wakes[WAKES_MAX];
 } thread_host;
 
-/* A thread sleeps in one database at a time, so one condition serves for all of them. */
-static _Thread_local pthread_cond_t own_condition = PTHREAD_COND_INITIALIZER;
+/* A thread sleeps in one database at a time, so one bell serves for all of them. */
+static _Thread_local bell own_bell;
 
 /* These calls fail only if misused, and then the monitor protects nothing. */
 static void
 require(int failure)
 {
-    if (failure != 0 && failure != ETIMEDOUT)
+    if (failure != 0)
         abort();
 }
 
@@ -47,37 +63,64 @@ thread_enter(void *context)
 }
 
 static void
+ring(bell *sleeper)
+{
+    (void)syscall(SYS_futex, sleeper, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0); /* It may have gone. */
+}
+
+static TP_APART void
+leave_and_ring(thread_host *host)
+{
+    bell *wakes[WAKES_MAX];
+    size_t count = host->wake_count;
+    memcpy(wakes, host->wakes, count * sizeof *wakes);
+    host->wake_count = 0;
+    require(pthread_mutex_unlock(&host->monitor));
+    for (size_t i = 0; i < count; i++)
+        ring(wakes[i]);
+}
+
+static void
 thread_leave(void *context)
 {
     thread_host *host = context;
-    require(pthread_mutex_unlock(&host->monitor));
+    if (host->wake_count > 0)
+        leave_and_ring(host);
+    else
+        require(pthread_mutex_unlock(&host->monitor));
 }
 
 static void *
 thread_self(void *context)
 {
     (void)context;
-    return &own_condition;
+    return &own_bell;
 }
 
 static void
 thread_sleep(void *context, uint64_t deadline_us)
 {
-    thread_host *host = context;
-    if (deadline_us == TP_NEVER) {
-        require(pthread_cond_wait(&own_condition, &host->monitor));
-        return;
-    }
     struct timespec deadline = {(time_t)(deadline_us / 1000000),
                                 (long)(deadline_us % 1000000) * 1000};
-    require(pthread_cond_clockwait(&own_condition, &host->monitor, CLOCK_MONOTONIC, &deadline));
+    atomic_store_explicit(&own_bell, 0, memory_order_relaxed);
+    thread_leave(context);
+
+    /* Whatever ends the wait, the caller checks its condition again. */
+    (void)syscall(SYS_futex, &own_bell, FUTEX_WAIT_BITSET_PRIVATE, 0,
+                  deadline_us == TP_NEVER ? NULL : &deadline, NULL, FUTEX_BITSET_MATCH_ANY);
+    thread_enter(context);
 }
 
 static void
 thread_wake(void *context, void *caller)
 {
-    (void)context;
-    require(pthread_cond_signal(caller));
+    thread_host *host = context;
+    bell *sleeper = caller;
+    atomic_store_explicit(sleeper, 1, memory_order_relaxed);
+    if (host->wake_count < WAKES_MAX)
+        host->wakes[host->wake_count++] = sleeper;
+    else
+        ring(sleeper);
 }
 
 static void
