@@ -5,6 +5,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
@@ -13,6 +14,9 @@
 #define STACK_BYTES ((size_t)8 << 20)
 
 #define TURN_US 1000
+
+/* During a sync of the log the loop polls so many times as long: enough to see a fast one end. */
+#define SYNC_POLLS 6
 
 /* Fibers that keep waking one another must not shut out the events. */
 #define RESUMES_PER_RUN 4096
@@ -77,6 +81,7 @@ struct tp_scheduler {
     uint64_t poll_us;
     uint64_t poll_until_us;
     bool worked;
+    bool log_syncing;
     bool stays_awake;
     uint64_t writes_slow_until_us;
 };
@@ -384,7 +389,10 @@ tp_scheduler_poll(tp_scheduler *scheduler)
 {
     uint64_t now_us = tp_clock_us();
     if (scheduler->worked)
-        scheduler->poll_until_us = now_us + scheduler->poll_us;
+        scheduler->poll_until_us =
+            now_us + scheduler->poll_us * (scheduler->log_syncing ? SYNC_POLLS : 1);
+    else if (now_us < scheduler->poll_until_us)
+        (void)sched_yield(); /* The thread that we are waiting for may need this processor. */
     scheduler->worked = false;
 
     /* Those that yielded go on after whatever this pass brings. */
@@ -450,7 +458,16 @@ write_log(tp_scheduler *scheduler, void (*call)(void *), void *argument)
         scheduler->writes_slow_until_us = end_us + SLOW_WRITE_PENALTY_US;
 }
 
-/* A sync is never made in place, even for a lone client: the next may be about to connect. */
+/* Never in place, even for a lone client: the next may be about to connect.  Polling gains as much.
+ */
+static void
+sync_log(tp_scheduler *scheduler, void (*call)(void *), void *argument)
+{
+    scheduler->log_syncing = true;
+    tp_fiber_block(scheduler, TP_LANE_LOG, call, argument);
+    scheduler->log_syncing = false;
+}
+
 static void
 host_block(void *scheduler, tp_blocking kind, void (*call)(void *), void *argument)
 {
@@ -465,7 +482,7 @@ host_block(void *scheduler, tp_blocking kind, void (*call)(void *), void *argume
         write_log(scheduler, call, argument);
         break;
     case TP_BLOCKING_LOG_SYNC:
-        tp_fiber_block(scheduler, TP_LANE_LOG, call, argument);
+        sync_log(scheduler, call, argument);
         break;
     }
 }
@@ -512,7 +529,7 @@ tp_scheduler_open(struct event_base *base, uint64_t poll_us)
         scheduler->nap_timer = event_new(base, scheduler->nap_fd, EV_READ | EV_ET | EV_PERSIST,
                                          on_nap_timer, scheduler);
     if (scheduler->nap_timer != NULL && event_add(scheduler->nap_timer, NULL) == 0)
-        scheduler->workers = tp_workers_open(base);
+        scheduler->workers = tp_workers_open(base, poll_us);
     if (scheduler->workers == NULL) {
         int cause = errno;
         tp_scheduler_close(scheduler);

@@ -1,7 +1,10 @@
 #include "server/net/workers.h"
 
+#include "server/net/clock.h"
+
 #include <errno.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -26,6 +29,9 @@ typedef struct lane {
     pthread_cond_t work_arrived;
     STAILQ_HEAD(, tp_job) queue;
     bool closing;
+    uint64_t poll_us;
+    bool has_poller; /* A thread is polling, and will take the next job unasked. */
+    atomic_bool poller_called;
     pthread_t threads[LANE_THREADS_MAX];
     size_t thread_count;
 } lane;
@@ -51,10 +57,27 @@ finish(tp_workers *workers, tp_job *job)
         (void)eventfd_write(workers->bell_fd, 1); /* Fails only if it is ringing already. */
 }
 
+/* With the mutex.  Yielding leaves the processor to whoever has real work, a local client above
+ * all. */
+static void
+poll_for_job(lane *self)
+{
+    self->has_poller = true;
+    atomic_store(&self->poller_called, false);
+    pthread_mutex_unlock(&self->mutex);
+    uint64_t until_us = tp_clock_us() + self->poll_us;
+    while (!atomic_load(&self->poller_called) && tp_clock_us() < until_us)
+        (void)sched_yield();
+    pthread_mutex_lock(&self->mutex);
+    self->has_poller = false;
+}
+
 static tp_job *
 next_job(lane *self)
 {
     pthread_mutex_lock(&self->mutex);
+    if (STAILQ_EMPTY(&self->queue) && self->poll_us > 0 && !self->has_poller)
+        poll_for_job(self);
     while (STAILQ_EMPTY(&self->queue) && !self->closing)
         pthread_cond_wait(&self->work_arrived, &self->mutex);
     tp_job *job = STAILQ_FIRST(&self->queue);
@@ -107,7 +130,7 @@ start_threads(tp_workers *workers)
 }
 
 tp_workers *
-tp_workers_open(struct event_base *base)
+tp_workers_open(struct event_base *base, uint64_t poll_us)
 {
     tp_workers *workers = calloc(1, sizeof *workers);
     if (workers == NULL)
@@ -117,6 +140,7 @@ tp_workers_open(struct event_base *base)
             .workers = workers,
             .mutex = PTHREAD_MUTEX_INITIALIZER,
             .work_arrived = PTHREAD_COND_INITIALIZER,
+            .poll_us = i == TP_LANE_LOG ? poll_us : 0,
         };
         STAILQ_INIT(&workers->lanes[i].queue);
     }
@@ -159,8 +183,10 @@ tp_workers_submit(tp_workers *workers, tp_lane which, tp_job *job)
     lane *target = &workers->lanes[which];
     pthread_mutex_lock(&target->mutex);
     STAILQ_INSERT_TAIL(&target->queue, job, queued);
+    bool polled = target->has_poller && !atomic_exchange(&target->poller_called, true);
     pthread_mutex_unlock(&target->mutex);
-    pthread_cond_signal(&target->work_arrived);
+    if (!polled)
+        pthread_cond_signal(&target->work_arrived);
 }
 
 tp_job *

@@ -30,8 +30,9 @@ typedef struct tp_job {
 
 typedef struct tp_workers tp_workers;
 
-/* NULL, with errno set, on failure. */
-tp_workers *tp_workers_open(struct event_base *base);
+/* After a job the log's thread polls for poll_us before it sleeps.  NULL, with errno set, on
+ * failure. */
+tp_workers *tp_workers_open(struct event_base *base, uint64_t poll_us);
 
 /* No job may be outstanding. */
 void tp_workers_close(tp_workers *workers);
