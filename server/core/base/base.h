@@ -5,6 +5,7 @@
 #define TP_BASE_H
 
 #include <assert.h>
+#include <endian.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -111,16 +112,7 @@ tp_bytes_copy(void *to, tp_bytes bytes)
     return into + size;
 }
 
-/* memcmp order, with a prefix before its extensions. */
-static inline int
-tp_bytes_compare(tp_bytes a, tp_bytes b)
-{
-    size_t shared = a.size < b.size ? a.size : b.size;
-    int order = shared == 0 ? 0 : memcmp(a.data, b.data, shared);
-    return order != 0 ? order : (a.size > b.size) - (a.size < b.size);
-}
-
-/* Up to eight bytes as a number, which differs for any two strings of one size. */
+/* Up to eight bytes as a number.  Among strings of one size, the numbers sort as they do. */
 static inline uint64_t
 tp_bytes_packed(tp_bytes bytes)
 {
@@ -128,11 +120,27 @@ tp_bytes_packed(tp_bytes bytes)
     size_t size = bytes.size;
     if (size < 4)
         return size == 0 ? 0
-                         : from[0] | (unsigned)from[size / 2] << 8 | (unsigned)from[size - 1] << 16;
+                         : (unsigned)from[0] << 16 | (unsigned)from[size / 2] << 8 | from[size - 1];
     uint32_t first, last;
     memcpy(&first, from, sizeof first);
     memcpy(&last, from + size - sizeof last, sizeof last);
-    return (uint64_t)first << 32 | last;
+    return (uint64_t)be32toh(first) << 32 | be32toh(last);
+}
+
+/* memcmp order, with a prefix before its extensions. */
+static inline int
+tp_bytes_compare(tp_bytes a, tp_bytes b)
+{
+    size_t shared = a.size < b.size ? a.size : b.size;
+    int order;
+    if (shared > 8) {
+        order = memcmp(a.data, b.data, shared);
+    } else {
+        uint64_t x = tp_bytes_packed((tp_bytes){a.data, shared});
+        uint64_t y = tp_bytes_packed((tp_bytes){b.data, shared});
+        order = (x > y) - (x < y);
+    }
+    return order != 0 ? order : (a.size > b.size) - (a.size < b.size);
 }
 
 static inline bool

@@ -7,8 +7,6 @@
 #ifndef TP_CODEC_H
 #define TP_CODEC_H
 
-#include <endian.h>
-
 #include "base/base.h"
 
 #define TP_VARINT_BYTES_MAX 10

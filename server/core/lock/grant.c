@@ -100,7 +100,7 @@ tp_lock_request_first(lock_request *request, tp_lock_hold hold, tp_lock_mode mod
     request->mode = request->holds[hold] = mode;
     object->held[mode]++;
     if (object->kind == TP_LOCK_KEY && mode == TP_LOCK_X)
-        tp_list_insert(&locks->unindexed, &object->unindexed);
+        tp_list_insert(&locks->unindexed_keys, &object->unindexed);
 }
 
 void
@@ -119,14 +119,14 @@ tp_lock_request_raise(lock_request *request, tp_lock_hold hold, tp_lock_mode mod
     request->mode = tp_lock_mode_join(before, mode);
     object->held[request->mode]++;
     if (object->kind == TP_LOCK_KEY && request->mode == TP_LOCK_X && before != TP_LOCK_X)
-        tp_list_insert(&locks->unindexed, &object->unindexed);
+        tp_list_insert(&locks->unindexed_keys, &object->unindexed);
 }
 
 static void
 index_written_keys(tp_locks *locks)
 {
-    while (!tp_list_empty(&locks->unindexed)) {
-        lock_object *object = TP_CONTAINER(locks->unindexed.next, lock_object, unindexed);
+    while (!tp_list_empty(&locks->unindexed_keys)) {
+        lock_object *object = TP_CONTAINER(locks->unindexed_keys.next, lock_object, unindexed);
         tp_list_remove(&object->unindexed);
         object->node.keys = lock_key_interval(object);
         object->node.locker = TP_CONTAINER(object->holders.next, lock_request, by_object)->locker;
@@ -147,23 +147,66 @@ forget_written_key(tp_locks *locks, lock_object *object)
 static void
 add_span(tp_locker *locker, lock_span *span)
 {
-    tp_intervals_insert(&locker->locks->held[span->claim], &span->node);
+    tp_locks *locks = locker->locks;
     tp_intervals_insert(&locker->own_spans[span->claim], &span->own_node);
     tp_list_insert(&locker->spans, &span->by_locker);
+    tp_list_insert(&locker->unindexed_spans, &span->unindexed);
+    if (tp_list_empty(&locker->in_unindexed_lockers))
+        tp_list_insert(&locks->unindexed_lockers, &locker->in_unindexed_lockers);
     locker->count++;
-    locker->locks->held_count++;
+    locks->held_count++;
+    locks->span_count++;
+}
+
+static void
+index_spans(tp_locks *locks, const tp_locker *except)
+{
+    for (tp_link *at = locks->unindexed_lockers.next, *next; at != &locks->unindexed_lockers;
+         at = next) {
+        next = at->next;
+        tp_locker *locker = TP_CONTAINER(at, tp_locker, in_unindexed_lockers);
+        if (locker == except)
+            continue;
+        tp_list_remove(at);
+        while (!tp_list_empty(&locker->unindexed_spans)) {
+            lock_span *span = TP_CONTAINER(locker->unindexed_spans.next, lock_span, unindexed);
+            tp_list_remove(&span->unindexed);
+            tp_intervals_insert(&locks->held[span->claim], &span->node);
+        }
+    }
+}
+
+/* All but taking it out of its locker's own tree. */
+static void
+forget_span(tp_locker *locker, lock_span *span)
+{
+    tp_locks *locks = locker->locks;
+    if (tp_list_empty(&span->unindexed))
+        tp_intervals_remove(&locks->held[span->claim], &span->node);
+    else
+        tp_list_remove(&span->unindexed);
+    tp_list_remove(&span->by_locker);
+    locker->count--;
+    locks->held_count--;
+    locks->span_count--;
+    tp_lock_span_free(locks, span);
 }
 
 void
 tp_lock_span_release(lock_span *span)
 {
     tp_locker *locker = span->node.locker;
-    tp_intervals_remove(&locker->locks->held[span->claim], &span->node);
     tp_intervals_remove(&locker->own_spans[span->claim], &span->own_node);
-    tp_list_remove(&span->by_locker);
-    locker->count--;
-    locker->locks->held_count--;
-    tp_lock_span_free(locker->locks, span);
+    forget_span(locker, span);
+}
+
+void
+tp_lock_spans_release(tp_locker *locker)
+{
+    while (!tp_list_empty(&locker->spans))
+        forget_span(locker, TP_CONTAINER(locker->spans.next, lock_span, by_locker));
+    tp_list_remove(&locker->in_unindexed_lockers);
+    locker->own_spans[CLAIM_READ] = locker->own_spans[CLAIM_UPDATE] = NULL;
 }
 
 /* ---- What stands in the way ---- */
@@ -175,6 +218,10 @@ tp_lock_claims_each(tp_interval_node *const trees[LOCK_CLAIMS], lock_claim claim
     tp_locks *locks = query->except->locks;
     if (trees == locks->held && tp_lock_claim_conflicts[claim][CLAIM_KEY])
         index_written_keys(locks);
+
+    /* A sweep marks subtrees as exhausted, so nothing may be added once it has begun. */
+    if (trees == locks->held)
+        index_spans(locks, query->sweep == 0 ? query->except : NULL);
 
     for (lock_claim other = 0; other < LOCK_CLAIMS; other++) {
         if (tp_lock_claim_conflicts[claim][other] && !tp_intervals_each(trees[other], query))

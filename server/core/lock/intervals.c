@@ -8,7 +8,7 @@
 
 #include "base/hash.h"
 
-static int
+static inline int
 compare_starts(const tp_interval *a, const tp_interval *b)
 {
     if (a->space != b->space)
@@ -16,7 +16,7 @@ compare_starts(const tp_interval *a, const tp_interval *b)
     return tp_bytes_compare(a->low, b->low);
 }
 
-static int
+static inline int
 compare_ends(const tp_interval *a, const tp_interval *b)
 {
     if (a->space != b->space)
@@ -45,13 +45,7 @@ precedes(const tp_interval_node *a, const tp_interval_node *b)
     return order != 0 ? order < 0 : a->serial < b->serial;
 }
 
-static bool
-outranks(const tp_interval_node *a, const tp_interval_node *b)
-{
-    return tp_hash_mix(a->serial) > tp_hash_mix(b->serial);
-}
-
-static void
+static inline void
 absorb(tp_interval_node *node, const tp_interval_node *child)
 {
     if (child == NULL)
@@ -95,7 +89,7 @@ join(tp_interval_node *before, tp_interval_node *after)
 {
     if (before == NULL || after == NULL)
         return before != NULL ? before : after;
-    if (outranks(before, after)) {
+    if (before->priority > after->priority) {
         before->right = join(before->right, after);
         return summarize(before);
     }
@@ -106,16 +100,16 @@ join(tp_interval_node *before, tp_interval_node *after)
 void
 tp_intervals_insert(tp_interval_node **tree, tp_interval_node *node)
 {
-    tp_interval_node *top = *tree;
-    if (top == NULL || outranks(node, top)) {
-        node->visited_in = node->exhausted_in = 0;
-        split(top, node, &node->left, &node->right);
-        *tree = summarize(node);
-        return;
+    node->priority = tp_hash_mix(node->serial);
+    node->visited_in = node->exhausted_in = 0;
+    node->left = node->right = NULL;
+    summarize(node);
+    while (*tree != NULL && (*tree)->priority > node->priority) {
+        absorb(*tree, node);
+        tree = precedes(node, *tree) ? &(*tree)->left : &(*tree)->right;
     }
-    tp_interval_node **side = precedes(node, top) ? &top->left : &top->right;
-    tp_intervals_insert(side, node);
-    absorb(top, *side);
+    split(*tree, node, &node->left, &node->right);
+    *tree = summarize(node);
 }
 
 void

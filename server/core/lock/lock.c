@@ -20,7 +20,8 @@ tp_locks_open(tp_process *process, tp_locks **locks_out, tp_error *err)
     locks->seed = seed;
     tp_list_init(&locks->lockers);
     tp_list_init(&locks->waiters);
-    tp_list_init(&locks->unindexed);
+    tp_list_init(&locks->unindexed_keys);
+    tp_list_init(&locks->unindexed_lockers);
     tp_map_init(&locks->objects);
     tp_map_init(&locks->sharers);
     *locks_out = locks;
@@ -56,6 +57,8 @@ tp_locker_open(tp_locks *locks, uint64_t id, void *owner, tp_locker **locker_out
     locker->owner = owner;
     tp_list_init(&locker->requests);
     tp_list_init(&locker->spans);
+    tp_list_init(&locker->unindexed_spans);
+    tp_list_init(&locker->in_unindexed_lockers);
     tp_list_init(&locker->watchers);
     tp_list_insert(&locks->lockers, &locker->link);
     *locker_out = locker;
@@ -68,8 +71,7 @@ tp_locker_close(tp_locker *locker)
     if (locker == NULL)
         return;
     assert(!locker->waiting);
-    while (!tp_list_empty(&locker->spans))
-        tp_lock_span_release(TP_CONTAINER(locker->spans.next, lock_span, by_locker));
+    tp_lock_spans_release(locker);
     tp_lock_requests_release(locker);
     tp_lock_serve_watchers(locker);
     tp_list_remove(&locker->link);
@@ -227,8 +229,8 @@ holds_span_over(const tp_locker *locker, const tp_interval *keys, lock_claim cla
 static bool
 any_spans(const tp_locks *locks)
 {
-    return locks->held[CLAIM_READ] != NULL || locks->held[CLAIM_UPDATE] != NULL ||
-           locks->awaited[CLAIM_READ] != NULL || locks->awaited[CLAIM_UPDATE] != NULL;
+    return locks->span_count > 0 || locks->awaited[CLAIM_READ] != NULL ||
+           locks->awaited[CLAIM_UPDATE] != NULL;
 }
 
 static tp_status

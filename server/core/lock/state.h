@@ -77,9 +77,11 @@ typedef struct lock_request {
 } lock_request;
 
 typedef struct lock_span {
-    tp_interval_node node;     /* Among everybody's spans, */
-    tp_interval_node own_node; /* and among its locker's. */
+    tp_interval_node own_node; /* Among its locker's spans. */
     tp_link by_locker;
+    tp_link
+        unindexed; /* It is in its locker's list of those or else, by node, among everybody's. */
+    tp_interval_node node;
     lock_claim claim;
     size_t bounds_size;
     uint8_t bounds[];
@@ -111,6 +113,7 @@ struct tp_locker {
     void *owner;
     tp_link link;
     tp_link requests, spans;
+    tp_link unindexed_spans, in_unindexed_lockers;
     tp_interval_node *own_spans[LOCK_CLAIMS];
     size_t count;
     tp_link watchers;
@@ -136,7 +139,10 @@ struct tp_locks {
 
     tp_interval_node *held[LOCK_CLAIMS];
     tp_interval_node *awaited[LOCK_CLAIMS];
-    tp_link unindexed; /* Write-locked keys enter held[CLAIM_KEY] only when a span looks there. */
+    size_t span_count; /* Held. */
+
+    /* Claims enter held[] only when another looks there, so one that meets nobody costs little. */
+    tp_link unindexed_keys, unindexed_lockers;
     uint64_t serial;
     uint64_t sweep;
 
@@ -188,6 +194,7 @@ void tp_lock_request_lower(lock_request *request, tp_lock_mode to_end, tp_lock_m
 void tp_lock_requests_release(tp_locker *locker);
 
 void tp_lock_span_release(lock_span *span);
+void tp_lock_spans_release(tp_locker *locker); /* For a locker that is closing. */
 
 /* Call after a locker has given up claims. */
 void tp_lock_serve_watchers(tp_locker *locker);

@@ -101,8 +101,8 @@ tp_field_reader_of(const tp_schema *schema, tp_bytes record)
     return reader;
 }
 
-bool
-tp_field_read(tp_field_reader *reader, tp_bytes *scalar_out)
+static inline bool
+read_field(tp_field_reader *reader, tp_bytes *scalar_out)
 {
     size_t place = reader->next++;
     if (reader->rest.bad || !(reader->present[place / 8] & 1U << place % 8))
@@ -114,12 +114,18 @@ tp_field_read(tp_field_reader *reader, tp_bytes *scalar_out)
 }
 
 bool
+tp_field_read(tp_field_reader *reader, tp_bytes *scalar_out)
+{
+    return read_field(reader, scalar_out);
+}
+
+bool
 tp_field_find(const tp_schema *schema, tp_bytes record, size_t place, tp_bytes *scalar_out)
 {
     tp_field_reader reader = tp_field_reader_of(schema, record);
     while (reader.next < place)
-        (void)tp_field_read(&reader, scalar_out);
-    return tp_field_read(&reader, scalar_out);
+        (void)read_field(&reader, scalar_out);
+    return read_field(&reader, scalar_out);
 }
 
 static tp_status
@@ -213,7 +219,7 @@ tp_record_decode(const tp_schema *schema, tp_bytes record, tp_field *fields, tp_
     size_t count = 0;
     for (const tp_column *column = schema->fields; reader.next < schema->field_count; column++) {
         tp_bytes scalar;
-        if (tp_field_read(&reader, &scalar))
+        if (read_field(&reader, &scalar))
             fields[count++] = (tp_field){column->name, tp_scalar_decode(scalar, column->type)};
     }
     *value_out = tp_value_fields(fields, count);
