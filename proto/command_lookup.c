@@ -33,7 +33,9 @@ tp_wire_command_find(const char *name, size_t size)
     _Atomic uint8_t *guess = &guesses[slot_of(name, size)];
     const tp_wire_command *command =
         &tp_wire_commands[atomic_load_explicit(guess, memory_order_relaxed)];
-    if (tp_resp_is(word, command->name))
+
+    /* A caller in this process passes the table's own string. */
+    if ((name == command->name && name[size] == '\0') || tp_resp_is(word, command->name))
         return command;
 
     for (unsigned id = 0; id < TP_WIRE_COMMAND_COUNT; id++) {

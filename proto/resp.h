@@ -33,6 +33,35 @@ tp_resp_word(const char *text)
     return (tp_resp_arg){text, strlen(text)};
 }
 
+/* Copy the first and last `width` bytes.  In the result, a byte's top bit shows a NUL or non-ASCII.
+ */
+static inline uint64_t
+tp_resp_copy_ends(char *to, const char *from, size_t size, size_t width)
+{
+    const uint64_t ones = 0x0101010101010101U;
+    uint64_t first = ones, last = ones;
+    memcpy(&first, from, width);
+    memcpy(&last, from + size - width, width);
+    memcpy(to, &first, width);
+    memcpy(to + size - width, &last, width);
+    return (first | (first - ones) | last | (last - ones)) & ones << 7;
+}
+
+#define TP_RESP_SHORT_BYTES 16
+
+/* Copy a word of at most that size, and say whether it is ASCII with no NUL, as most words are. */
+static inline bool
+tp_resp_copy_short(char *to, const char *from, size_t size)
+{
+    if (size >= 8)
+        return tp_resp_copy_ends(to, from, size, 8) == 0;
+    if (size >= 4)
+        return tp_resp_copy_ends(to, from, size, 4) == 0;
+    if (size >= 2)
+        return tp_resp_copy_ends(to, from, size, 2) == 0;
+    return size == 0 || (signed char)(*to = *from) > 0;
+}
+
 /* Whether arg is this upper-case keyword, in either case. */
 bool tp_resp_is(tp_resp_arg arg, const char *keyword);
 

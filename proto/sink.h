@@ -45,6 +45,9 @@ typedef struct tp_sink_ops {
     void (*text)(tp_sink *sink, const char *utf8, size_t size);
     void (*number)(tp_sink *sink, int64_t value); /* A stored int, an id, an LSN, a page. */
     void (*real)(tp_sink *sink, double value, const char *decimal, size_t size);
+
+    /* Optional: takes the name of a record's field in place of text().  False skips its value. */
+    bool (*field)(tp_sink *sink, const char *name);
 } tp_sink_ops;
 
 struct tp_sink {
@@ -153,6 +156,16 @@ static inline void
 tp_sink_string(tp_sink *sink, const char *utf8)
 {
     tp_sink_text(sink, utf8, strlen(utf8));
+}
+
+/* The key of a record's next field.  Its value is to follow only if this returns true. */
+static inline bool
+tp_sink_field(tp_sink *sink, const char *name)
+{
+    if (sink->ops->field != NULL && !sink->failed)
+        return sink->ops->field(sink, name);
+    tp_sink_string(sink, name);
+    return true;
 }
 
 static inline void

@@ -5,10 +5,9 @@ bool
 tp_resp_is(tp_resp_arg arg, const char *keyword)
 {
     for (size_t i = 0; i < arg.size; i++) {
-        int letter = (unsigned char)arg.data[i];
-        if (letter >= 'a' && letter <= 'z')
-            letter -= 'a' - 'A';
-        if (keyword[i] == '\0' || letter != keyword[i])
+        char letter = arg.data[i], wanted = keyword[i];
+        if (letter == wanted ? wanted == '\0'
+                             : letter < 'a' || letter > 'z' || letter - ('a' - 'A') != wanted)
             return false;
     }
     return keyword[arg.size] == '\0';

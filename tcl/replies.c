@@ -292,6 +292,29 @@ on_text(tp_sink *sink, const char *utf8, size_t size)
         add(replies, tp_text_from_utf8(utf8, size));
 }
 
+static bool
+on_field(tp_sink *sink, const char *name)
+{
+    tp_face_replies *replies = replies_of(sink);
+    if (replies->record_left == 0) {
+        tp_sink_string(sink, name);
+        return true;
+    }
+    const tp_face_selection *selection = latest(replies)->selection;
+    for (size_t i = 0; i < selection->count; i++) {
+        tp_resp_arg wanted = selection->choices[i].name;
+        if (is_name(wanted, name, wanted.size) && name[wanted.size] == '\0') {
+            replies->choice = i;
+            replies->record_left--;
+            return true;
+        }
+    }
+    replies->record_left -= 2;
+    if (replies->record_left == 0)
+        close_record(replies);
+    return false;
+}
+
 /* As its digits, not as a double: Tcl would print some differently from the wire. */
 static void
 on_real(tp_sink *sink, double value, const char *decimal, size_t size)
@@ -316,6 +339,7 @@ tp_face_replies_init(tp_face_replies *replies, bool typed)
         .text = on_text,
         .number = on_integer,
         .real = on_real,
+        .field = on_field,
     };
     *replies = (tp_face_replies){.typed = typed, .nothing = Tcl_NewObj()};
     Tcl_IncrRefCount(replies->nothing);

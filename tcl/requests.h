@@ -79,12 +79,11 @@ tp_face_as_plain(tp_face_requests *requests, Tcl_Obj *value, tp_resp_arg *word_o
     /* Most words are short strings, which one pass both checks and copies. */
     const char *string = value->bytes;
     size_t size = (size_t)value->length;
-    if (string == NULL || size > 24 || size > requests->room_bytes)
+    if (string == NULL || size > TP_RESP_SHORT_BYTES || size > requests->room_bytes)
         return tp_face_as_plain_slowly(requests, value, word_out);
     char *copy = requests->room;
-    for (size_t i = 0; i < size; i++)
-        if ((signed char)(copy[i] = string[i]) <= 0)
-            return false;
+    if (!tp_resp_copy_short(copy, string, size))
+        return false;
     *word_out = (tp_resp_arg){copy, size};
     requests->room += size;
     requests->room_bytes -= size;

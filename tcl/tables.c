@@ -11,7 +11,8 @@ tp_face_equal(Tcl_Obj *a, Tcl_Obj *b)
 {
     if (a->bytes == NULL || b->bytes == NULL)
         return strcmp(Tcl_GetString(a), Tcl_GetString(b)) == 0;
-    return a == b || (a->length == b->length && memcmp(a->bytes, b->bytes, (size_t)a->length) == 0);
+    return a->length == b->length && a->bytes[0] == b->bytes[0] &&
+           (a->length <= 1 || memcmp(a->bytes, b->bytes, (size_t)a->length) == 0);
 }
 
 static Tcl_Obj *

@@ -26,22 +26,24 @@ refuse_name(tp_call *call, tp_resp_arg arg, const char *what)
                         tp_quote(arg).text);
 }
 
-/* Names are short and nearly always ASCII: one pass checks and copies them. */
+static __attribute__((noinline)) bool
+copy_any_name(tp_call *call, tp_resp_arg arg, const char *what, char *name_out)
+{
+    if (arg.size == 0 || arg.size > TP_NAME_BYTES_MAX || memchr(arg.data, '\0', arg.size) != NULL)
+        return refuse_name(call, arg, what);
+    memcpy(name_out, arg.data, arg.size);
+    name_out[arg.size] = '\0';
+    return tp_arg_text(call, arg, what);
+}
+
 bool
 tp_arg_name(tp_call *call, tp_resp_arg arg, const char *what, char *name_out)
 {
-    if (arg.size == 0 || arg.size > TP_NAME_BYTES_MAX)
-        return refuse_name(call, arg, what);
-
-    unsigned bits = 0;
-    for (size_t i = 0; i < arg.size; i++) {
-        if (arg.data[i] == '\0')
-            return refuse_name(call, arg, what);
-        bits |= (unsigned char)arg.data[i];
-        name_out[i] = arg.data[i];
-    }
+    if (arg.size == 0 || arg.size > TP_RESP_SHORT_BYTES ||
+        !tp_resp_copy_short(name_out, arg.data, arg.size))
+        return copy_any_name(call, arg, what, name_out);
     name_out[arg.size] = '\0';
-    return bits < 0x80 || tp_arg_text(call, arg, what);
+    return true;
 }
 
 /* The built-in tables have a colon in their names, so no request can reach one. */

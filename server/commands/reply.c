@@ -158,8 +158,8 @@ tp_reply_value(tp_sink *sink, const tp_value *value)
     }
     tp_sink_map(sink, value->as.fields.count);
     for (size_t i = 0; i < value->as.fields.count; i++) {
-        tp_sink_string(sink, value->as.fields.items[i].name);
-        reply_scalar(sink, &value->as.fields.items[i].value);
+        if (tp_sink_field(sink, value->as.fields.items[i].name))
+            reply_scalar(sink, &value->as.fields.items[i].value);
     }
 }
 
