@@ -56,7 +56,7 @@ UPPER_INCLUDES = -I. -Iserver/core $(TCL_CFLAGS) $(EVENT_CFLAGS) $(SSL_CFLAGS) $
 	$(JSON_CFLAGS)
 INCLUDES = $(if $(filter server/core/%,$<),$(CORE_INCLUDES),$(UPPER_INCLUDES)) \
 	$(if $(filter tcl/% server/script/%,$<),-DUSE_TCL_STUBS $(TCL_PRIVATE_CFLAGS))
-ALL_CFLAGS = $(LANGUAGE) $(WARNINGS) -fPIC -fno-semantic-interposition $(CFLAGS) $(SANITIZE)
+ALL_CFLAGS = $(LANGUAGE) $(WARNINGS) -fPIC -fno-plt -fno-semantic-interposition $(CFLAGS) $(SANITIZE)
 
 # Recipes for rules.mk too.  V=1 shows the commands.
 Q := $(if $(V),,@)

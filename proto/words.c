@@ -38,7 +38,7 @@ tp_resp_format_int(int64_t value, char text[TP_RESP_INT_BYTES])
 {
     uint64_t magnitude = value < 0 ? 0 - (uint64_t)value : (uint64_t)value;
     size_t size = value < 0 ? 2 : 1;
-    for (uint64_t rest = magnitude; rest >= 10; rest /= 10)
+    for (uint64_t power = 10; power <= magnitude; power *= 10) /* Ends by 10^19, which fits. */
         size++;
 
     text[0] = '-';

@@ -183,6 +183,25 @@ string_in_record(tp_face_replies *replies, const char *data, size_t size)
                             : tp_text_from_utf8(data, size));
 }
 
+/* Take the name of the record's next field, and its value too unless that is wanted. */
+static bool
+field_is_chosen(tp_face_replies *replies, const char *name)
+{
+    const tp_face_selection *selection = latest(replies)->selection;
+    for (size_t i = 0; i < selection->count; i++) {
+        tp_resp_arg wanted = selection->choices[i].name;
+        if (is_name(wanted, name, wanted.size) && name[wanted.size] == '\0') {
+            replies->choice = i;
+            replies->record_left--;
+            return true;
+        }
+    }
+    replies->record_left -= 2;
+    if (replies->record_left == 0)
+        close_record(replies);
+    return false;
+}
+
 /* ---- The sink ---- */
 
 void
@@ -296,23 +315,10 @@ static bool
 on_field(tp_sink *sink, const char *name)
 {
     tp_face_replies *replies = replies_of(sink);
-    if (replies->record_left == 0) {
-        tp_sink_string(sink, name);
-        return true;
-    }
-    const tp_face_selection *selection = latest(replies)->selection;
-    for (size_t i = 0; i < selection->count; i++) {
-        tp_resp_arg wanted = selection->choices[i].name;
-        if (is_name(wanted, name, wanted.size) && name[wanted.size] == '\0') {
-            replies->choice = i;
-            replies->record_left--;
-            return true;
-        }
-    }
-    replies->record_left -= 2;
-    if (replies->record_left == 0)
-        close_record(replies);
-    return false;
+    if (replies->record_left > 0)
+        return field_is_chosen(replies, name);
+    tp_sink_string(sink, name);
+    return true;
 }
 
 /* As its digits, not as a double: Tcl would print some differently from the wire. */

@@ -127,6 +127,22 @@ tp_bytes_packed(tp_bytes bytes)
     return (uint64_t)be32toh(first) << 32 | be32toh(last);
 }
 
+/* The first four bytes, padded with zeros, as a number.  Where heads differ, they give the order.
+ */
+static inline uint32_t
+tp_bytes_head(tp_bytes bytes)
+{
+    const uint8_t *from = bytes.data;
+    uint32_t head = 0;
+    if (bytes.size >= sizeof head) {
+        memcpy(&head, from, sizeof head);
+        return be32toh(head);
+    }
+    for (size_t i = 0; i < bytes.size; i++)
+        head |= (uint32_t)from[i] << (24 - 8 * i);
+    return head;
+}
+
 /* memcmp order, with a prefix before its extensions. */
 static inline int
 tp_bytes_compare(tp_bytes a, tp_bytes b)

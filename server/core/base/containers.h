@@ -117,7 +117,7 @@ typedef struct tp_spares {
     size_t count;
 } tp_spares;
 
-#define TP_SPARES_MAX 4096
+#define TP_SPARES_MAX 8192
 
 /* NULL if there is no memory. */
 static inline void *

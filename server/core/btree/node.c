@@ -2,7 +2,8 @@
 
 enum {
     CACHE_LINE_BYTES = 64,
-    PREFETCHED_SLOTS_MAX = 160
+    PREFETCHED_SLOTS_MAX = 160,
+    NEARBY_SLOTS = 8
 };
 
 static size_t
@@ -15,20 +16,6 @@ static size_t
 heap_start(const uint8_t *node)
 {
     return TP_PAGE_BYTES - tp_node_prefix(node).size - tp_load16(node + NODE_HEAP_AT);
-}
-
-static uint32_t
-head_of(tp_bytes key)
-{
-    const uint8_t *bytes = key.data;
-    uint32_t head = 0;
-    if (key.size >= sizeof head) {
-        memcpy(&head, bytes, sizeof head);
-        return be32toh(head);
-    }
-    for (size_t i = 0; i < key.size; i++)
-        head |= (uint32_t)bytes[i] << (24 - 8 * i);
-    return head;
 }
 
 static uint32_t
@@ -71,13 +58,13 @@ tp_node_search(const uint8_t *node, tp_bytes key, bool *found_out)
     key = tp_bytes_after(key, prefix.size);
 
     /* In a cold leaf each probe would wait for memory in turn, so ask for all the slots at once. */
-    if (count <= PREFETCHED_SLOTS_MAX) {
+    if (tp_node_level(node) == 0 && count <= PREFETCHED_SLOTS_MAX) {
         for (size_t at = CACHE_LINE_BYTES; at < slot_offset(count); at += CACHE_LINE_BYTES)
             __builtin_prefetch(node + at);
     }
 
     /* First by the heads alone, in a loop with no branch to mispredict. */
-    uint32_t head = head_of(key);
+    uint32_t head = tp_bytes_head(key);
     size_t low = 0;
     for (size_t left = count; left > 1; left -= left / 2)
         low += head_at(node, low + left / 2 - 1) < head ? left / 2 : 0;
@@ -97,6 +84,21 @@ tp_node_search(const uint8_t *node, tp_bytes key, bool *found_out)
             high = probe;
     }
     return low;
+}
+
+size_t
+tp_node_search_from(const uint8_t *node, size_t from, tp_bytes key)
+{
+    tp_bytes prefix = tp_node_prefix(node);
+    if (has_prefix(key, prefix)) {
+        uint32_t head = tp_bytes_head(tp_bytes_after(key, prefix.size));
+        size_t end = tp_min(from + NEARBY_SLOTS, tp_node_count(node));
+        while (from < end && head_at(node, from) < head)
+            from++;
+        if (from < end && head_at(node, from) > head)
+            return from;
+    }
+    return tp_node_search(node, key, &(bool){false});
 }
 
 /* ---- Changing ---- */
@@ -146,7 +148,7 @@ tp_node_insert(uint8_t *node, size_t slot, const tp_cell *cell)
     memmove(at + NODE_SLOT_BYTES, at, (count - slot) * NODE_SLOT_BYTES);
     tp_store16(at, heap_start(node));
     tp_store16(at + 2, key.size);
-    tp_store32(at + 4, head_of(key));
+    tp_store32(at + 4, tp_bytes_head(key));
     tp_store16(node + NODE_COUNT_AT, count + 1);
     tp_store16(node + NODE_LAST_INSERT_AT, slot + 1);
     return true;
@@ -254,7 +256,7 @@ bool
 tp_node_heads_right(const uint8_t *node)
 {
     for (size_t slot = 0; slot < tp_node_count(node); slot++) {
-        if (head_at(node, slot) != head_of(tp_node_cell(node, slot).key))
+        if (head_at(node, slot) != tp_bytes_head(tp_node_cell(node, slot).key))
             return false;
     }
     return true;

@@ -104,6 +104,9 @@ tp_bytes tp_node_key(const uint8_t *node, size_t slot, uint8_t *room);
 /* The first slot whose key is not below key, and whether it is key. */
 size_t tp_node_search(const uint8_t *node, tp_bytes key, bool *found_out);
 
+/* The same, for a slot that is not before from, and is probably near it. */
+size_t tp_node_search_from(const uint8_t *node, size_t from, tp_bytes key);
+
 /* The room that a cell with a whole key would take. */
 size_t tp_node_cell_bytes(const uint8_t *node, const tp_cell *cell);
 

@@ -188,7 +188,7 @@ try_visit_leaf(tp_work *work, visit_state *state, tp_error *err)
     if (state->reverse)
         first = tp_node_search(leaf, left->low, &found);
     else
-        end = left->endless ? tp_node_count(leaf) : tp_node_search(leaf, left->high, &found);
+        end = left->endless ? tp_node_count(leaf) : tp_node_search_from(leaf, first, left->high);
 
     uint8_t key[TP_BTREE_KEY_BYTES_MAX];
     for (size_t i = first; i < end; i++) {

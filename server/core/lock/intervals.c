@@ -8,7 +8,7 @@
 
 #include "base/hash.h"
 
-static inline int
+static int
 compare_starts(const tp_interval *a, const tp_interval *b)
 {
     if (a->space != b->space)
@@ -16,7 +16,7 @@ compare_starts(const tp_interval *a, const tp_interval *b)
     return tp_bytes_compare(a->low, b->low);
 }
 
-static inline int
+static int
 compare_ends(const tp_interval *a, const tp_interval *b)
 {
     if (a->space != b->space)
@@ -38,9 +38,24 @@ compare_start_to_end(const tp_interval *a, const tp_interval *b)
     return order == 0 && b->end == TP_END_AT ? -1 : order;
 }
 
-static bool
+/* A number that settles most comparisons: the space, and the first four bytes of a bound. */
+static uint64_t
+rank_of(uint32_t space, tp_bytes bound)
+{
+    return (uint64_t)space << 32 | tp_bytes_head(bound);
+}
+
+static uint64_t
+end_rank_of(const tp_interval *keys)
+{
+    return rank_of(keys->space, keys->high) | (keys->end == TP_END_NEVER ? UINT32_MAX : 0);
+}
+
+static inline bool
 precedes(const tp_interval_node *a, const tp_interval_node *b)
 {
+    if (a->start_rank != b->start_rank)
+        return a->start_rank < b->start_rank;
     int order = compare_starts(&a->keys, &b->keys);
     return order != 0 ? order < 0 : a->serial < b->serial;
 }
@@ -50,8 +65,12 @@ absorb(tp_interval_node *node, const tp_interval_node *child)
 {
     if (child == NULL)
         return;
-    if (compare_ends(child->furthest, node->furthest) > 0)
+    if (child->furthest_rank > node->furthest_rank ||
+        (child->furthest_rank == node->furthest_rank &&
+         compare_ends(child->furthest, node->furthest) > 0)) {
         node->furthest = child->furthest;
+        node->furthest_rank = child->furthest_rank;
+    }
     if (child->sole != node->sole)
         node->sole = NULL;
     node->first_serial = tp_min(node->first_serial, child->first_serial);
@@ -61,6 +80,7 @@ static tp_interval_node *
 summarize(tp_interval_node *node)
 {
     node->furthest = &node->keys;
+    node->furthest_rank = node->end_rank;
     node->sole = node->locker;
     node->first_serial = node->serial;
     absorb(node, node->left);
@@ -101,6 +121,8 @@ void
 tp_intervals_insert(tp_interval_node **tree, tp_interval_node *node)
 {
     node->priority = tp_hash_mix(node->serial);
+    node->start_rank = rank_of(node->keys.space, node->keys.low);
+    node->end_rank = end_rank_of(&node->keys);
     node->visited_in = node->exhausted_in = 0;
     node->left = node->right = NULL;
     summarize(node);
@@ -128,13 +150,17 @@ tp_intervals_remove(tp_interval_node **tree, tp_interval_node *node)
 bool
 tp_intervals_cover(const tp_interval_node *tree, const tp_interval *keys)
 {
-    while (tree != NULL) {
-        if (compare_starts(&tree->keys, keys) > 0) {
-            tree = tree->left;
+    uint64_t start_rank = rank_of(keys->space, keys->low), end_rank = end_rank_of(keys);
+    while (tree != NULL && tree->furthest_rank >= end_rank) {
+        const tp_interval_node *left = tree->left;
+        if (tree->start_rank > start_rank ||
+            (tree->start_rank == start_rank && compare_starts(&tree->keys, keys) > 0)) {
+            tree = left;
             continue;
         }
-        if (compare_ends(&tree->keys, keys) >= 0 ||
-            (tree->left != NULL && compare_ends(tree->left->furthest, keys) >= 0))
+        if ((tree->end_rank >= end_rank && compare_ends(&tree->keys, keys) >= 0) ||
+            (left != NULL && left->furthest_rank >= end_rank &&
+             compare_ends(left->furthest, keys) >= 0))
             return true;
         tree = tree->right;
     }

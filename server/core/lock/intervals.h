@@ -28,6 +28,8 @@ struct tp_interval_node {
     /* The rest is the tree's. */
     tp_interval_node *left, *right;
     uint64_t priority;
+    uint64_t start_rank, end_rank,
+        furthest_rank;           /* Where these differ, the bounds sort as they do. */
     const tp_interval *furthest; /* Of this subtree: the interval that ends last, */
     const tp_locker *sole;       /* the locker of all its nodes if they have just one, */
     uint64_t first_serial;       /* and the lowest serial. */

@@ -51,6 +51,7 @@ typedef struct lock_queue {
 } lock_queue;
 
 typedef struct lock_object {
+    tp_interval_node node; /* Seldom used, so it lies apart from the rest and the name. */
     tp_map_link in_map;
     tp_lock_kind kind;
     uint32_t space;
@@ -59,9 +60,7 @@ typedef struct lock_object {
     uint32_t held[LOCK_MODES]; /* How many holders have each mode. */
     tp_link holders;
     lock_queue *queue;
-    tp_link
-        unindexed; /* A write-locked key is in tp_locks.unindexed or else, by node, in a tree. */
-    tp_interval_node node;
+    tp_link unindexed; /* A write-locked key is in unindexed_keys or else, by node, in a tree. */
     uint8_t name[];
 } lock_object;
 

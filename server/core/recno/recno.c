@@ -184,12 +184,12 @@ static tp_status
 try_locate(tp_work *work, tp_recno file, uint64_t number, tp_page **page_out, size_t *slot_out,
            tp_error *err)
 {
-    tp_meta meta;
+    bool exists;
     uint64_t per_page = slots_per_page(file.reclen), page_number = 1 + (number - 1) / per_page;
     *page_out = NULL;
     *slot_out = (number - 1) % per_page;
-    tp_status rc = tp_work_meta(work, &meta, err);
-    if (rc != TP_OK || number == 0 || page_number >= meta.page_count)
+    tp_status rc = tp_work_has_page(work, page_number, &exists, err);
+    if (rc != TP_OK || number == 0 || !exists)
         return rc;
     return tp_work_page(work, (uint32_t)page_number, TP_PAGE_RECNO, page_out, err);
 }

@@ -1,9 +1,5 @@
 #include "record/encoding.h"
 
-enum {
-    NUMBER_BYTES = 8
-};
-
 /* ---- Keys ---- */
 
 uint8_t *
@@ -40,7 +36,7 @@ size_t
 tp_component_size(tp_bytes key, tp_type type)
 {
     if (type == TP_DOUBLE)
-        return key.size < NUMBER_BYTES ? 0 : NUMBER_BYTES;
+        return key.size < TP_NUMBER_BYTES ? 0 : TP_NUMBER_BYTES;
     if (type == TP_INT) {
         tp_reader reader = tp_reader_of(key);
         (void)tp_read_ordered(&reader);
@@ -76,12 +72,6 @@ tp_key_successor(uint8_t *key, size_t *size)
 
 /* ---- Fields ---- */
 
-static size_t
-bitmap_bytes(const tp_schema *schema)
-{
-    return (schema->field_count + 7) / 8;
-}
-
 size_t
 tp_field_place(const tp_schema *schema, const char *name, size_t hint)
 {
@@ -93,39 +83,13 @@ tp_field_place(const tp_schema *schema, const char *name, size_t hint)
     return place;
 }
 
-tp_field_reader
-tp_field_reader_of(const tp_schema *schema, tp_bytes record)
-{
-    tp_field_reader reader = {.schema = schema, .rest = tp_reader_of(record)};
-    reader.present = tp_read_bytes(&reader.rest, bitmap_bytes(schema)).data;
-    return reader;
-}
-
-static inline bool
-read_field(tp_field_reader *reader, tp_bytes *scalar_out)
-{
-    size_t place = reader->next++;
-    if (reader->rest.bad || !(reader->present[place / 8] & 1U << place % 8))
-        return false;
-    *scalar_out = tp_type_numeric(reader->schema->fields[place].type)
-                      ? tp_read_bytes(&reader->rest, NUMBER_BYTES)
-                      : tp_read_string(&reader->rest);
-    return !reader->rest.bad;
-}
-
-bool
-tp_field_read(tp_field_reader *reader, tp_bytes *scalar_out)
-{
-    return read_field(reader, scalar_out);
-}
-
 bool
 tp_field_find(const tp_schema *schema, tp_bytes record, size_t place, tp_bytes *scalar_out)
 {
     tp_field_reader reader = tp_field_reader_of(schema, record);
     while (reader.next < place)
-        (void)read_field(&reader, scalar_out);
-    return read_field(&reader, scalar_out);
+        (void)tp_field_read(&reader, scalar_out);
+    return tp_field_read(&reader, scalar_out);
 }
 
 static tp_status
@@ -168,8 +132,8 @@ join_fields(const char *table, const tp_schema *schema, const tp_scalar *scalars
         tp_vector_room(record_out, content + schema->field_count * TP_VARINT_BYTES_MAX);
     if (bitmap == NULL)
         return tp_fail_memory(err);
-    memset(bitmap, 0, bitmap_bytes(schema));
-    uint8_t *at = bitmap + bitmap_bytes(schema);
+    memset(bitmap, 0, tp_bitmap_bytes(schema));
+    uint8_t *at = bitmap + tp_bitmap_bytes(schema);
     for (size_t place = 0; place < schema->field_count; place++) {
         if (!scalars[place].present)
             continue;
@@ -209,7 +173,7 @@ bool
 tp_record_decode(const tp_schema *schema, tp_bytes record, tp_field *fields, tp_value *value_out)
 {
     if (schema->value != TP_FIELDS) {
-        if (tp_type_numeric(schema->value) && record.size != NUMBER_BYTES)
+        if (tp_type_numeric(schema->value) && record.size != TP_NUMBER_BYTES)
             return false;
         *value_out = tp_scalar_decode(record, schema->value);
         return true;
@@ -219,7 +183,7 @@ tp_record_decode(const tp_schema *schema, tp_bytes record, tp_field *fields, tp_
     size_t count = 0;
     for (const tp_column *column = schema->fields; reader.next < schema->field_count; column++) {
         tp_bytes scalar;
-        if (read_field(&reader, &scalar))
+        if (tp_field_read(&reader, &scalar))
             fields[count++] = (tp_field){column->name, tp_scalar_decode(scalar, column->type)};
     }
     *value_out = tp_value_fields(fields, count);

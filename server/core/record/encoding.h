@@ -15,6 +15,7 @@
 #include "base/codec.h"
 #include "base/containers.h"
 
+#define TP_NUMBER_BYTES 8
 #define TP_COMPONENT_BYTES_MAX (2 * TP_KEY_BYTES_MAX + 2)
 
 /* What a value is for, to name it in an error: "key", "value" or "field". */
@@ -72,10 +73,33 @@ typedef struct tp_field_reader {
     size_t next;
 } tp_field_reader;
 
-tp_field_reader tp_field_reader_of(const tp_schema *schema, tp_bytes record);
+static inline size_t
+tp_bitmap_bytes(const tp_schema *schema)
+{
+    return (schema->field_count + 7) / 8;
+}
+
+static inline tp_field_reader
+tp_field_reader_of(const tp_schema *schema, tp_bytes record)
+{
+    tp_field_reader reader = {.schema = schema, .rest = tp_reader_of(record)};
+    reader.present = tp_read_bytes(&reader.rest, tp_bitmap_bytes(schema)).data;
+    return reader;
+}
 
 /* False if the next field is absent. */
-bool tp_field_read(tp_field_reader *reader, tp_bytes *scalar_out);
+static inline bool
+tp_field_read(tp_field_reader *reader, tp_bytes *scalar_out)
+{
+    size_t place = reader->next++;
+    if (reader->rest.bad || !(reader->present[place / 8] & 1U << place % 8))
+        return false;
+    *scalar_out = tp_type_numeric(reader->schema->fields[place].type)
+                      ? tp_read_bytes(&reader->rest, TP_NUMBER_BYTES)
+                      : tp_read_string(&reader->rest);
+    return !reader->rest.bad;
+}
+
 bool tp_field_find(const tp_schema *schema, tp_bytes record, size_t place, tp_bytes *scalar_out);
 
 /*

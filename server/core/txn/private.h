@@ -75,6 +75,7 @@ struct tp_space {
     tp_txns *txns;
     tp_datafile *file;
     uint64_t changes;
+    uint32_t pages_seen; /* No more than the count of pages, which never falls. */
     tp_lsn last_commit;
     uint64_t doomed_before; /* If not 0, it is garbage once this checkpoint, by number, is done. */
     size_t claim_count;
