@@ -300,3 +300,45 @@ def test_failed_procedure_changes_nothing(client, body, code):
     assert replies(client, "TP.CALL - p", "TP.COUNT - n") == [code, 0]
     given(client, "TP.BEGIN t")
     assert replies(client, "TP.CALL t p", "TP.COMMIT t", "TP.COUNT - n") == [code, "ABORTED", 0]
+
+
+@pytest.mark.parametrize(
+    "digits",
+    [
+        *(sign * edge + step for sign in (1, -1) for edge in (2**63, 2**64) for step in (-1, 0, 1)),
+        *(10 * 2**60, 2**64 * 10 + 7, "0" * 30 + "12", "-0"),
+    ],
+)
+def test_an_integer_is_stored_exactly_or_refused(client, digits):
+    given(client, "TP.CREATE - t VALUE int")
+    fits = -(2**63) <= int(digits) < 2**63
+    expected = ["OK", b"%d" % int(digits)] if fits else ["INVALID", None]
+    assert replies(client, f"TP.PUT - t k {digits}", "TP.GET - t k") == expected
+
+
+@pytest.mark.parametrize("byte", [b"\0", b"\x80"])
+def test_a_bad_byte_is_found_anywhere_in_a_name(client, byte):
+    for size in range(1, 19):
+        with raises("NOTABLE"):
+            client("TP.COUNT", "-", b"n" * size)
+        for at in range(size):
+            with raises("INVALID"):
+                client("TP.COUNT", "-", b"n" * at + byte + b"n" * (size - at - 1))
+
+
+@pytest.mark.parametrize("padding", [1, 9000], ids=["small", "large"])
+def test_increment_keeps_the_record_and_its_index_right(client, padding):
+    pad = "p" * padding
+    given(client, "TP.CREATE - t FIELDS pad text a int b int c int")
+    given(client, "TP.INDEX.CREATE - t by_b b", f"TP.PUT - t k pad {pad} a 255 b 1")
+    steps = [f"TP.INCR - t k {step}" for step in ("1 FIELD a", "0 FIELD a", "2 FIELD b", "3 FIELD c")]
+    assert replies(client, *steps) == [b"256", b"256", b"3", b"3"]
+    assert replies(client, f"TP.INCR - t k {2**63 - 1} FIELD a") == ["INVALID"]
+    assert ask(client, "TP.GET - t k") == f"pad {pad} a 256 b 3 c 3".encode().split()
+    assert [keys(client, f"t INDEX by_b EQUAL {b}") for b in (1, 3)] == [[], [b"k"]]
+
+
+def test_increment_changes_the_first_of_a_keys_duplicates(client):
+    given(client, "TP.CREATE - t DUP VALUE int", "TP.PUT - t k 1", "TP.PUT - t k 10")
+    assert ask(client, "TP.INCR - t k 2") == b"3"
+    assert ask(client, "TP.SCAN - t")[1][1::2] == [b"3", b"10"]

@@ -338,12 +338,28 @@ def test_a_torn_page_is_repaired(start_server):
     server.kill()
 
     new, copies = (server.dir / name).read_bytes(), (server.dir / "doublewrite").read_bytes()
-    page = next(
-        at
-        for at in range(0, len(old), PAGE)
-        if b"b" * 900 in new[at + PAGE // 2 : at + PAGE] and new[at : at + PAGE] in copies
+    trailers = {at: new[at + PAGE - 16 : at + PAGE] for at in range(0, len(old), PAGE)}
+    page = max(
+        (at for at in trailers if b"b" * 900 in new[at + PAGE // 2 : at + PAGE]),
+        key=lambda at: struct.unpack_from("<Q", trailers[at]),
     )
+    assert trailers[page] in copies
     overwrite(server.dir / name, page + PAGE // 2, old[page + PAGE // 2 : page + PAGE])
     client = server.start().connect()
     assert client.stats()["repaired_pages"] >= 1
     assert [value for _, value in records(client, "t")] == [b"b" * 900] * 2000
+
+
+def test_a_small_change_saves_little_before_its_page_is_written(start_server):
+    server = start_server(*FLAGS)
+    client = server.connect()
+    rows = (("TP.PUT", "t", key, "n", 0, "pad", "." * 900) for key in range(4000))
+    fill(client, ("TP.CREATE", "t", "FIELDS", "n", "int", "pad", "text"), *rows)
+    server.stop()
+    (server.dir / "doublewrite").unlink()
+
+    client = server.start().connect()
+    keys = random.Random(1).sample(range(4000), 1000)
+    fill(client, *(("TP.INCR", "t", key, 1, "FIELD", "n") for key in keys))
+    assert client.stats()["page_writes"] > 500
+    assert (server.dir / "doublewrite").stat().st_size < 40 * PAGE

@@ -7,8 +7,8 @@ from harness import ROOT, SANITIZER, run, run_driver
 PATCHES = sorted((ROOT / "tests/sim/bugs").glob("*.patch"))
 
 
-def simulate(*arguments):
-    report = run_driver("sim", *arguments).stdout
+def simulate(*arguments, program="sim"):
+    report = run_driver(program, *arguments).stdout
     return {name: int(count) for name, count in map(str.split, report.splitlines())}
 
 
@@ -17,6 +17,10 @@ def test_power_cuts_lose_nothing_and_reach_every_rare_path():
     counts = simulate("--cuts", cuts)
     assert counts["power_cuts"] >= cuts
     assert [name for name, count in counts.items() if count == 0] == []
+
+
+def test_torn_pages_are_mended_while_the_double_write_ring_runs_round():
+    assert simulate("--cuts", 100 if SANITIZER else 500, program="torn_pages")["repaired_pages"] > 0
 
 
 def test_a_run_is_a_function_of_its_seed():

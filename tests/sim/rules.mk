@@ -9,7 +9,10 @@ $(OUT)/tests/sim: $(call objects,$(wildcard tests/sim/*.c)) $(SIM_MACHINE)
 $(OUT)/tests/lock_model: $(call objects,tests/sim/locks/lock_model.c) $(SIM_MACHINE)
 	$(call LINK,-fno-lto)
 
-test-programs: $(OUT)/tests/sim $(OUT)/tests/lock_model
+$(OUT)/tests/torn_pages: $(call objects,tests/sim/pages/torn_pages.c) $(SIM_MACHINE)
+	$(call LINK,-fno-lto)
+
+test-programs: $(OUT)/tests/sim $(OUT)/tests/lock_model $(OUT)/tests/torn_pages
 
 # make soak [SECONDS=N] [CUTS=N] [SEED=N]: each run starts from new seeds unless it is given one.
 .PHONY: soak
