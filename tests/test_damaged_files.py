@@ -340,7 +340,7 @@ def test_a_torn_page_is_repaired(start_server):
     new, copies = (server.dir / name).read_bytes(), (server.dir / "doublewrite").read_bytes()
     trailers = {at: new[at + PAGE - 16 : at + PAGE] for at in range(0, len(old), PAGE)}
     page = max(
-        (at for at in trailers if b"b" * 900 in new[at + PAGE // 2 : at + PAGE]),
+        (at for at in trailers if new[at : at + PAGE].count(b"b" * 900) >= 8),
         key=lambda at: struct.unpack_from("<Q", trailers[at]),
     )
     assert trailers[page] in copies
