@@ -15,7 +15,7 @@
 
 #define TURN_US 1000
 
-/* During a sync of the log the loop polls so many times as long: enough to see a fast one end. */
+/* During a lone committer's sync the loop polls so many times as long, to see a fast one end. */
 #define SYNC_POLLS 6
 
 /* Fibers that keep waking one another must not shut out the events. */
@@ -81,7 +81,9 @@ struct tp_scheduler {
     uint64_t poll_us;
     uint64_t poll_until_us;
     bool worked;
-    bool log_syncing;
+    uint64_t resumes;
+    bool last_sync_was_lone; /* Nothing else ran during it. */
+    bool lone_sync;          /* One that is expected to be like it is under way. */
     bool stays_awake;
     uint64_t writes_slow_until_us;
 };
@@ -238,13 +240,19 @@ tp_fiber_pace(tp_scheduler *scheduler)
         tp_fiber_yield(scheduler);
 }
 
+static void
+await_job(tp_scheduler *scheduler, tp_lane lane, tp_job *job)
+{
+    assert(scheduler->running != NULL);
+    job->owner = scheduler->running;
+    tp_workers_submit(scheduler->workers, lane, job);
+    pause_as(scheduler->running, BLOCKED);
+}
+
 void
 tp_fiber_block(tp_scheduler *scheduler, tp_lane lane, void (*call)(void *), void *argument)
 {
-    assert(scheduler->running != NULL);
-    tp_job job = {.call = call, .argument = argument, .owner = scheduler->running};
-    tp_workers_submit(scheduler->workers, lane, &job);
-    pause_as(scheduler->running, BLOCKED);
+    await_job(scheduler, lane, &(tp_job){.call = call, .argument = argument});
 }
 
 /* ---- The pool ---- */
@@ -350,6 +358,7 @@ resume(tp_scheduler *scheduler, tp_fiber *fiber)
     tp_coroutine_resume(fiber->coroutine);
     scheduler->running = NULL;
     scheduler->worked = true;
+    scheduler->resumes++;
 
     if (fiber->state == SPARE) {
         TAILQ_INSERT_HEAD(&scheduler->spare, fiber, link);
@@ -390,7 +399,7 @@ tp_scheduler_poll(tp_scheduler *scheduler)
     uint64_t now_us = tp_clock_us();
     if (scheduler->worked)
         scheduler->poll_until_us =
-            now_us + scheduler->poll_us * (scheduler->log_syncing ? SYNC_POLLS : 1);
+            now_us + scheduler->poll_us * (scheduler->lone_sync ? SYNC_POLLS : 1);
     else if (now_us < scheduler->poll_until_us)
         (void)sched_yield(); /* The thread that we are waiting for may need this processor. */
     scheduler->worked = false;
@@ -458,14 +467,21 @@ write_log(tp_scheduler *scheduler, void (*call)(void *), void *argument)
         scheduler->writes_slow_until_us = end_us + SLOW_WRITE_PENALTY_US;
 }
 
-/* Never in place, even for a lone client: the next may be about to connect.  Polling gains as much.
+/*
+ * Never in place, even for a lone committer: another client may be about to connect.  Polling on
+ * both threads spares it the wake-ups all the same.  Under load that would only get in the way.
  */
 static void
 sync_log(tp_scheduler *scheduler, void (*call)(void *), void *argument)
 {
-    scheduler->log_syncing = true;
-    tp_fiber_block(scheduler, TP_LANE_LOG, call, argument);
-    scheduler->log_syncing = false;
+    uint64_t resumes = scheduler->resumes;
+    scheduler->lone_sync = scheduler->last_sync_was_lone;
+    tp_job job = {.call = call,
+                  .argument = argument,
+                  .linger_us = scheduler->lone_sync ? scheduler->poll_us : 0};
+    await_job(scheduler, TP_LANE_LOG, &job);
+    scheduler->lone_sync = false;
+    scheduler->last_sync_was_lone = scheduler->resumes == resumes + 1; /* Our own. */
 }
 
 static void
@@ -529,7 +545,7 @@ tp_scheduler_open(struct event_base *base, uint64_t poll_us)
         scheduler->nap_timer = event_new(base, scheduler->nap_fd, EV_READ | EV_ET | EV_PERSIST,
                                          on_nap_timer, scheduler);
     if (scheduler->nap_timer != NULL && event_add(scheduler->nap_timer, NULL) == 0)
-        scheduler->workers = tp_workers_open(base, poll_us);
+        scheduler->workers = tp_workers_open(base);
     if (scheduler->workers == NULL) {
         int cause = errno;
         tp_scheduler_close(scheduler);

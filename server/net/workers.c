@@ -29,7 +29,6 @@ typedef struct lane {
     pthread_cond_t work_arrived;
     STAILQ_HEAD(, tp_job) queue;
     bool closing;
-    uint64_t poll_us;
     bool has_poller; /* A thread is polling, and will take the next job unasked. */
     atomic_bool poller_called;
     pthread_t threads[LANE_THREADS_MAX];
@@ -60,12 +59,12 @@ finish(tp_workers *workers, tp_job *job)
 /* With the mutex.  Yielding leaves the processor to whoever has real work, a local client above
  * all. */
 static void
-poll_for_job(lane *self)
+poll_for_job(lane *self, uint64_t poll_us)
 {
     self->has_poller = true;
     atomic_store(&self->poller_called, false);
     pthread_mutex_unlock(&self->mutex);
-    uint64_t until_us = tp_clock_us() + self->poll_us;
+    uint64_t until_us = tp_clock_us() + poll_us;
     while (!atomic_load(&self->poller_called) && tp_clock_us() < until_us)
         (void)sched_yield();
     pthread_mutex_lock(&self->mutex);
@@ -73,11 +72,11 @@ poll_for_job(lane *self)
 }
 
 static tp_job *
-next_job(lane *self)
+next_job(lane *self, uint64_t poll_us)
 {
     pthread_mutex_lock(&self->mutex);
-    if (STAILQ_EMPTY(&self->queue) && self->poll_us > 0 && !self->has_poller)
-        poll_for_job(self);
+    if (STAILQ_EMPTY(&self->queue) && poll_us > 0 && !self->has_poller)
+        poll_for_job(self, poll_us);
     while (STAILQ_EMPTY(&self->queue) && !self->closing)
         pthread_cond_wait(&self->work_arrived, &self->mutex);
     tp_job *job = STAILQ_FIRST(&self->queue);
@@ -91,8 +90,10 @@ static void *
 work(void *argument)
 {
     lane *self = argument;
-    for (tp_job *job = next_job(self); job != NULL; job = next_job(self)) {
+    uint64_t linger_us = 0;
+    for (tp_job *job; (job = next_job(self, linger_us)) != NULL;) {
         job->call(job->argument);
+        linger_us = job->linger_us;
         finish(self->workers, job);
     }
     return NULL;
@@ -130,7 +131,7 @@ start_threads(tp_workers *workers)
 }
 
 tp_workers *
-tp_workers_open(struct event_base *base, uint64_t poll_us)
+tp_workers_open(struct event_base *base)
 {
     tp_workers *workers = calloc(1, sizeof *workers);
     if (workers == NULL)
@@ -140,7 +141,6 @@ tp_workers_open(struct event_base *base, uint64_t poll_us)
             .workers = workers,
             .mutex = PTHREAD_MUTEX_INITIALIZER,
             .work_arrived = PTHREAD_COND_INITIALIZER,
-            .poll_us = i == TP_LANE_LOG ? poll_us : 0,
         };
         STAILQ_INIT(&workers->lanes[i].queue);
     }

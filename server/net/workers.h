@@ -9,6 +9,7 @@
 
 #include <event2/event.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/queue.h>
 
 typedef enum tp_lane {
@@ -24,15 +25,15 @@ typedef struct tp_job {
     void (*call)(void *argument);
     void *argument;
     void *owner;
+    uint64_t linger_us; /* How long its thread should poll for another before sleeping. */
     STAILQ_ENTRY(tp_job) queued;
     struct tp_job *next_done;
 } tp_job;
 
 typedef struct tp_workers tp_workers;
 
-/* After a job the log's thread polls for poll_us before it sleeps.  NULL, with errno set, on
- * failure. */
-tp_workers *tp_workers_open(struct event_base *base, uint64_t poll_us);
+/* NULL, with errno set, on failure. */
+tp_workers *tp_workers_open(struct event_base *base);
 
 /* No job may be outstanding. */
 void tp_workers_close(tp_workers *workers);
