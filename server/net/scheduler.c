@@ -15,8 +15,9 @@
 
 #define TURN_US 1000
 
-/* During a lone committer's sync the loop polls so many times as long, to see a fast one end. */
-#define SYNC_POLLS 6
+/* For a lone committer we poll so many times as long: through a fast sync, or a local round trip.
+ */
+#define LONE_POLLS 5
 
 /* Fibers that keep waking one another must not shut out the events. */
 #define RESUMES_PER_RUN 4096
@@ -70,8 +71,9 @@ struct tp_scheduler {
     fiber_queue woken;
     fiber_queue ready;
     fiber_queue yielded;
-    fiber_queue napping; /* Soonest first. */
-    fiber_queue spare;   /* Most recently used first, since its stack is in the cache. */
+    fiber_queue napping;        /* Soonest first. */
+    fiber_queue spare;          /* Most recently used first, since its stack is in the cache. */
+    tp_coroutine *last_vacated; /* Only to compare with: it may have been freed. */
     size_t spare_count;
     size_t spare_low; /* The fewest since the last trim. */
 
@@ -83,7 +85,6 @@ struct tp_scheduler {
     bool worked;
     uint64_t resumes;
     bool last_sync_was_lone; /* Nothing else ran during it. */
-    bool lone_sync;          /* One that is expected to be like it is under way. */
     bool stays_awake;
     uint64_t writes_slow_until_us;
 };
@@ -260,8 +261,9 @@ tp_fiber_block(tp_scheduler *scheduler, tp_lane lane, void (*call)(void *), void
 static void
 run_tasks(void *argument)
 {
-    tp_fiber *fiber = argument;
+    tp_scheduler *scheduler = argument;
     for (;;) {
+        tp_fiber *fiber = scheduler->running;
         fiber->task.run(fiber->argument);
         pause_as(fiber, SPARE);
     }
@@ -292,7 +294,7 @@ fiber_take(tp_scheduler *scheduler)
         return NULL;
     fiber->scheduler = scheduler;
     fiber->alarm = evtimer_new(scheduler->base, on_alarm, fiber);
-    fiber->coroutine = tp_coroutine_create(STACK_BYTES, run_tasks, fiber);
+    fiber->coroutine = tp_coroutine_create(STACK_BYTES, run_tasks, scheduler);
     if (fiber->alarm == NULL || fiber->coroutine == NULL) {
         fiber_destroy(fiber);
         return NULL;
@@ -346,10 +348,23 @@ tp_scheduler_busy(const tp_scheduler *scheduler)
 
 /* ---- The loop ---- */
 
+/* Most tasks never pause, so one stack, which stays in the cache, can serve one after another. */
+static void
+take_warmest_stack(tp_scheduler *scheduler, tp_fiber *fiber)
+{
+    tp_fiber *spare = TAILQ_FIRST(&scheduler->spare);
+    if (spare == NULL || spare->coroutine != scheduler->last_vacated)
+        return;
+    spare->coroutine = fiber->coroutine;
+    fiber->coroutine = scheduler->last_vacated;
+}
+
 static void
 resume(tp_scheduler *scheduler, tp_fiber *fiber)
 {
-    if (fiber->started && fiber->task.on_resume != NULL)
+    if (!fiber->started)
+        take_warmest_stack(scheduler, fiber);
+    else if (fiber->task.on_resume != NULL)
         fiber->task.on_resume(fiber->argument);
     fiber->started = true;
     fiber->state = RUNNING;
@@ -362,6 +377,7 @@ resume(tp_scheduler *scheduler, tp_fiber *fiber)
 
     if (fiber->state == SPARE) {
         TAILQ_INSERT_HEAD(&scheduler->spare, fiber, link);
+        scheduler->last_vacated = fiber->coroutine;
         scheduler->spare_count++;
         scheduler->busy_count--;
     } else if (fiber->task.on_pause != NULL) {
@@ -393,13 +409,19 @@ tp_scheduler_stay_awake(tp_scheduler *scheduler)
     scheduler->stays_awake = true;
 }
 
+static void
+poll_until(tp_scheduler *scheduler, uint64_t until_us)
+{
+    if (until_us > scheduler->poll_until_us)
+        scheduler->poll_until_us = until_us;
+}
+
 int
 tp_scheduler_poll(tp_scheduler *scheduler)
 {
     uint64_t now_us = tp_clock_us();
     if (scheduler->worked)
-        scheduler->poll_until_us =
-            now_us + scheduler->poll_us * (scheduler->lone_sync ? SYNC_POLLS : 1);
+        poll_until(scheduler, now_us + scheduler->poll_us);
     else if (now_us < scheduler->poll_until_us)
         (void)sched_yield(); /* The thread that we are waiting for may need this processor. */
     scheduler->worked = false;
@@ -475,12 +497,11 @@ static void
 sync_log(tp_scheduler *scheduler, void (*call)(void *), void *argument)
 {
     uint64_t resumes = scheduler->resumes;
-    scheduler->lone_sync = scheduler->last_sync_was_lone;
-    tp_job job = {.call = call,
-                  .argument = argument,
-                  .linger_us = scheduler->lone_sync ? scheduler->poll_us : 0};
-    await_job(scheduler, TP_LANE_LOG, &job);
-    scheduler->lone_sync = false;
+    uint64_t poll_us = scheduler->last_sync_was_lone ? LONE_POLLS * scheduler->poll_us : 0;
+    poll_until(scheduler, tp_clock_us() + poll_us);
+    await_job(scheduler, TP_LANE_LOG,
+              &(tp_job){.call = call, .argument = argument, .linger_us = poll_us});
+    poll_until(scheduler, tp_clock_us() + poll_us);
     scheduler->last_sync_was_lone = scheduler->resumes == resumes + 1; /* Our own. */
 }
 

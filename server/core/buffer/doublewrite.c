@@ -157,7 +157,7 @@ tp_doublewrite_save(tp_pool *pool, const uint8_t *end, tp_lsn taken_lsn, tp_erro
     tp_store64(bundle + BUNDLE_SALT_AT, ring->salt);
     tp_store64(bundle + BUNDLE_SEQUENCE_AT, ring->sequence);
     tp_store64(bundle + BUNDLE_TAKEN_AT, taken_lsn);
-    tp_store32(bundle, tp_bundle_crc(ring->salt, ring->next_offset, bundle, size));
+    tp_store32(bundle, tp_bundle_crc(pool, ring->next_offset, bundle, size));
     rc = tp_file_write(&ring->file, bundle, padded_size, ring->next_offset, err);
     if (rc != TP_OK)
         return rc;

@@ -8,7 +8,7 @@
  * After a header of one sector, with a stamp and a salt, comes a ring of bundles, one for each
  * batch of writes.  Each starts on a sector:
  *
- *    0  4  CRC32C of the salt, the bundle's offset, and the rest of it
+ *    0  4  CRC32C of the database id, the bundle's offset, and the rest of it
  *    4  4  its size
  *    8  8  the salt, which is drawn at each start, and disowns the bundles of the last
  *   16  8  its number in the sequence
@@ -52,9 +52,9 @@ tp_bundle_bytes_max(size_t pages)
 }
 
 static inline uint32_t
-tp_bundle_crc(uint64_t salt, uint64_t offset, const uint8_t *bundle, size_t size)
+tp_bundle_crc(const tp_pool *pool, uint64_t offset, const uint8_t *bundle, size_t size)
 {
-    return tp_crc32c_placed(salt, offset, bundle + BUNDLE_SIZE_AT, size - BUNDLE_SIZE_AT);
+    return tp_crc32c_placed(pool->dir->id, offset, bundle + BUNDLE_SIZE_AT, size - BUNDLE_SIZE_AT);
 }
 
 uint8_t *tp_delta_emit(uint8_t *at, uint64_t page_key, const uint8_t *block,

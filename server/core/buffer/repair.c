@@ -31,7 +31,9 @@ order_of(uint64_t a, uint64_t b)
 static int
 compare_bundles(const void *a, const void *b)
 {
-    return order_of(((const bundle_place *)a)->sequence, ((const bundle_place *)b)->sequence);
+    const bundle_place *x = a, *y = b;
+    return x->sequence != y->sequence ? order_of(x->sequence, y->sequence)
+                                      : order_of(x->taken_lsn, y->taken_lsn);
 }
 
 static int
@@ -80,7 +82,7 @@ note_bundle(search *self, uint64_t salt, uint64_t offset, size_t *size_out, tp_e
         return TP_OK;
 
     rc = view(self, offset, size, &bytes, err);
-    if (rc != TP_OK || tp_load32(bytes) != tp_bundle_crc(salt, offset, bytes, size))
+    if (rc != TP_OK || tp_load32(bytes) != tp_bundle_crc(self->pool, offset, bytes, size))
         return rc;
     *size_out = size;
     bundle_place found = {tp_load64(bytes + BUNDLE_SEQUENCE_AT), tp_load64(bytes + BUNDLE_TAKEN_AT),
@@ -147,8 +149,9 @@ find_deltas(search *self, tp_lsn redo_lsn, tp_error *err)
     if (all[count - 1].taken_lsn > tp_log_end(pool->log))
         return fail_log_short(pool, all[count - 1].taken_lsn, err);
 
+    /* A write that failed may have landed all the same, and its number was then used again. */
     size_t first = count - 1;
-    while (first > 0 && all[first - 1].sequence + 1 == all[first].sequence)
+    while (first > 0 && all[first].sequence - all[first - 1].sequence <= 1)
         first--;
     tp_status rc = TP_OK;
     for (size_t rank = first; rc == TP_OK && rank < count; rank++) {

@@ -136,8 +136,10 @@ tp_store_patch(tp_call *call, tp_bytes key, tp_patcher *patcher, void *context, 
     *patched_out = false;
     if (is_recno(call))
         return TP_OK;
-    call->use->wrote = true;
-    return tp_btree_patch(call->txn, call->table->space, key, patcher, context, patched_out, err);
+    tp_status rc =
+        tp_btree_patch(call->txn, call->table->space, key, patcher, context, patched_out, err);
+    call->use->wrote |= *patched_out;
+    return rc;
 }
 
 tp_status
