@@ -5,6 +5,7 @@
 #include "os/os.h"
 
 #define SPARE_NAME "log.spare"
+#define PIECE_BYTES ((uint64_t)128 << 10)
 
 void
 tp_log_segment_name(const tp_log *log, tp_lsn lsn, char name[TP_FILE_NAME_BYTES])
@@ -52,6 +53,24 @@ install(tp_log *log, const char *from, tp_error *err)
     return rc;
 }
 
+/*
+ * Written zeros, unlike allocated ones, spare each commit a flush of the file's metadata.  Commits
+ * wait at the disk behind whatever is being synced, so while there is time it goes in small pieces.
+ */
+static tp_status
+fill(tp_log *log, tp_file *file, uint64_t size, tp_error *err)
+{
+    tp_status rc = TP_OK;
+    for (uint64_t done = 0, piece; rc == TP_OK && done < size; done += piece) {
+        bool hurried = tp_log_committed(log) + log->segment_bytes / 2 > tp_log_limit(log);
+        piece = hurried ? size - done : tp_min(size - done, PIECE_BYTES);
+        rc = tp_file_write_zeros(file, piece, done, err);
+        if (rc == TP_OK && done + piece < size)
+            rc = tp_file_sync(file, err);
+    }
+    return rc;
+}
+
 /* Build the segment under a spare name, so that a reader finds all of it or none. */
 static tp_status
 add_segment(tp_log *log, tp_error *err)
@@ -60,13 +79,12 @@ add_segment(tp_log *log, tp_error *err)
     tp_stamp_write(stamp, &(tp_stamp){SEGMENT_MAGIC, (uint32_t)log->segment_bytes, log->dir->id});
     uint64_t size = HEADER_BYTES + log->segment_bytes;
 
-    /* Written zeros, unlike allocated ones, spare each commit a flush of the file's metadata. */
     tp_file file = {0};
     tp_status rc = tp_file_create(&file, log->dir, SPARE_NAME, err);
     if (rc == TP_OK)
         rc = tp_file_allocate(&file, size, err);
     if (rc == TP_OK)
-        rc = tp_file_write_zeros(&file, size, 0, err);
+        rc = fill(log, &file, size, err);
     if (rc == TP_OK)
         rc = tp_file_write(&file, stamp, sizeof stamp, 0, err);
     if (rc == TP_OK)
