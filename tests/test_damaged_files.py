@@ -334,20 +334,23 @@ def test_a_torn_page_is_repaired(start_server):
     (name,) = data_files(server.dir) - before
     client("TP.CHECKPOINT")
     old = (server.dir / name).read_bytes()
-    fill(client, *(("TP.PUT", "t", key, b"b" * 900) for key in range(2000)))
+    # The changes are too small to fill the ring, so the file is not synced again.
+    value = b"b" + b"a" * 899
+    fill(client, *(("TP.PUT", "t", key, value) for key in range(2000)))
     server.kill()
 
-    new, copies = (server.dir / name).read_bytes(), (server.dir / "doublewrite").read_bytes()
-    trailers = {at: new[at + PAGE - 16 : at + PAGE] for at in range(0, len(old), PAGE)}
-    page = max(
-        (at for at in trailers if new[at : at + PAGE].count(b"b" * 900) >= 8),
-        key=lambda at: struct.unpack_from("<Q", trailers[at]),
-    )
-    assert trailers[page] in copies
-    overwrite(server.dir / name, page + PAGE // 2, old[page + PAGE // 2 : page + PAGE])
+    new, half = (server.dir / name).read_bytes(), PAGE // 2
+    torn = [
+        at
+        for at in range(half, len(old), PAGE)
+        if value in new[at - half : at] and value in new[at : at + half]
+    ]
+    assert len(torn) > 50
+    for at in torn:
+        overwrite(server.dir / name, at, old[at : at + half])
     client = server.start().connect()
-    assert client.stats()["repaired_pages"] >= 1
-    assert [value for _, value in records(client, "t")] == [b"b" * 900] * 2000
+    assert client.stats()["repaired_pages"] == len(torn)
+    assert [found for _, found in records(client, "t")] == [value] * 2000
 
 
 def test_a_small_change_saves_little_before_its_page_is_written(start_server):
