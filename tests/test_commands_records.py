@@ -331,7 +331,9 @@ def test_increment_keeps_the_record_and_its_index_right(client, padding):
     pad = "p" * padding
     given(client, "TP.CREATE - t FIELDS pad text a int b int c int")
     given(client, "TP.INDEX.CREATE - t by_b b", f"TP.PUT - t k pad {pad} a 255 b 1")
-    steps = [f"TP.INCR - t k {step}" for step in ("1 FIELD a", "0 FIELD a", "2 FIELD b", "3 FIELD c")]
+    steps = [
+        f"TP.INCR - t k {step}" for step in ("1 FIELD a", "0 FIELD a", "2 FIELD b", "3 FIELD c")
+    ]
     assert replies(client, *steps) == [b"256", b"256", b"3", b"3"]
     assert replies(client, f"TP.INCR - t k {2**63 - 1} FIELD a") == ["INVALID"]
     assert ask(client, "TP.GET - t k") == f"pad {pad} a 256 b 3 c 3".encode().split()
