@@ -15,9 +15,11 @@
 
 #define TURN_US 1000
 
-/* For a lone committer we poll so many times as long: through a fast sync, or a local round trip.
- */
+/* For a lone committer we poll so many times as long: through a fast sync, or a round trip. */
 #define LONE_POLLS 5
+
+/* Such a committer's cycle: its request, and the start and end of the flush. */
+#define LONE_RESUMES_MAX 3
 
 /* Fibers that keep waking one another must not shut out the events. */
 #define RESUMES_PER_RUN 4096
@@ -83,8 +85,8 @@ struct tp_scheduler {
     uint64_t poll_us;
     uint64_t poll_until_us;
     bool worked;
-    uint64_t resumes;
-    bool last_sync_was_lone; /* Nothing else ran during it. */
+    uint64_t resumes; /* Since the last sync of the log ended. */
+    bool last_sync_was_lone;
     bool stays_awake;
     uint64_t writes_slow_until_us;
 };
@@ -422,7 +424,7 @@ tp_scheduler_poll(tp_scheduler *scheduler)
     uint64_t now_us = tp_clock_us();
     if (scheduler->worked)
         poll_until(scheduler, now_us + scheduler->poll_us);
-    else if (now_us < scheduler->poll_until_us)
+    else if (now_us < scheduler->poll_until_us && scheduler->last_sync_was_lone)
         (void)sched_yield(); /* The thread that we are waiting for may need this processor. */
     scheduler->worked = false;
 
@@ -496,13 +498,13 @@ write_log(tp_scheduler *scheduler, void (*call)(void *), void *argument)
 static void
 sync_log(tp_scheduler *scheduler, void (*call)(void *), void *argument)
 {
-    uint64_t resumes = scheduler->resumes;
     uint64_t poll_us = scheduler->last_sync_was_lone ? LONE_POLLS * scheduler->poll_us : 0;
     poll_until(scheduler, tp_clock_us() + poll_us);
     await_job(scheduler, TP_LANE_LOG,
               &(tp_job){.call = call, .argument = argument, .linger_us = poll_us});
     poll_until(scheduler, tp_clock_us() + poll_us);
-    scheduler->last_sync_was_lone = scheduler->resumes == resumes + 1; /* Our own. */
+    scheduler->last_sync_was_lone = scheduler->resumes <= LONE_RESUMES_MAX;
+    scheduler->resumes = 0;
 }
 
 static void

@@ -56,8 +56,7 @@ finish(tp_workers *workers, tp_job *job)
         (void)eventfd_write(workers->bell_fd, 1); /* Fails only if it is ringing already. */
 }
 
-/* With the mutex.  Yielding leaves the processor to whoever has real work, a local client above
- * all. */
+/* With the mutex.  Yielding leaves the processor to whoever has work, such as a local client. */
 static void
 poll_for_job(lane *self, uint64_t poll_us)
 {
