@@ -15,6 +15,7 @@
 #define TP_APART __attribute__((noinline))
 #define TP_SELDOM                                                                                  \
     __attribute__((cold, noinline)) /* Keeps a function off its callers' usual path. */
+#define TP_CACHE_LINE_BYTES 64
 #define TP_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define TP_CONTAINER(pointer, type, member)                                                        \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))

@@ -1,8 +1,6 @@
 #include "btree/node.h"
 
 enum {
-    CACHE_LINE_BYTES = 64,
-    PREFETCHED_SLOTS_MAX = 160,
     NEARBY_SLOTS = 8
 };
 
@@ -56,12 +54,6 @@ tp_node_search(const uint8_t *node, tp_bytes key, bool *found_out)
     if (!has_prefix(key, prefix))
         return tp_bytes_compare(key, prefix) < 0 ? 0 : count;
     key = tp_bytes_after(key, prefix.size);
-
-    /* In a cold leaf each probe would wait for memory in turn, so ask for all the slots at once. */
-    if (tp_node_level(node) == 0 && count <= PREFETCHED_SLOTS_MAX) {
-        for (size_t at = CACHE_LINE_BYTES; at < slot_offset(count); at += CACHE_LINE_BYTES)
-            __builtin_prefetch(node + at);
-    }
 
     /* First by the heads alone, in a loop with no branch to mispredict. */
     uint32_t head = tp_bytes_head(key);

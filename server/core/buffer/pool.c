@@ -5,7 +5,7 @@
 #include "os/os.h"
 
 enum {
-    SLAB_FRAMES_MAX = 256,
+    PREFETCHED_BYTES = 640,
     BURST_LOADS = 4, /* Uses of a page within this many loads of its own count as the first. */
     LOOKS_AHEAD_MAX = 4,
     CHORE_PERIOD_US = 60000000,
@@ -37,6 +37,28 @@ tp_frame_enqueue(frame *item, frame_queue *queue)
 
 /* ---- Frames ---- */
 
+static size_t
+slab_bytes(size_t frame_count)
+{
+    return sizeof(slab) + frame_count * TP_BLOCK_BYTES;
+}
+
+/*
+ * Most pages of a large pool are in no cache of the processor.  Ask at once for the parts that
+ * every user reads first, and without waiting for the frame to say where they are.  GCC
+ * would drop a call that does nothing else.
+ */
+static inline __attribute__((always_inline)) void
+prefetch_block(const frame *item)
+{
+    const slab *home = (const void *)((const char *)item - (uintptr_t)item % TP_OS_MAP_ALIGNMENT);
+    const uint8_t *block = home->blocks[item - home->frames];
+    __builtin_prefetch(block + TP_PAGE_KIND_AT);
+#pragma GCC unroll 16
+    for (size_t at = 0; at < PREFETCHED_BYTES; at += TP_CACHE_LINE_BYTES)
+        __builtin_prefetch(block + at);
+}
+
 /* Frames are made as they are needed, so a small database costs little whatever the pool's size. */
 static void
 add_frames(tp_pool *pool)
@@ -48,16 +70,14 @@ add_frames(tp_pool *pool)
     }
 
     size_t count = tp_min(SLAB_FRAMES_MAX, pool->capacity - pool->frame_count);
-    slab *added = tp_os_alloc_zeroed(sizeof *added + count * sizeof(frame));
-    if (added == NULL || (added->blocks = tp_os_map(count * TP_BLOCK_BYTES)) == NULL) {
-        tp_os_free(added);
+    slab *added = tp_os_map(slab_bytes(count));
+    if (added == NULL)
         return;
-    }
     added->count = count;
     added->next = pool->slabs;
     pool->slabs = added;
     for (size_t i = 0; i < count; i++) {
-        added->frames[i].page.bytes = added->blocks + i * TP_BLOCK_BYTES;
+        added->frames[i] = (frame){.page.bytes = added->blocks[i]};
         tp_frame_enqueue(&added->frames[i], &pool->unused);
     }
     pool->frame_count += count;
@@ -347,6 +367,7 @@ get_page(tp_step *step, tp_datafile *file, uint32_t number, bool blank, tp_page 
     tp_pool *pool = step->pool;
     frame *item = tp_frame_find(file, number);
     if (item != NULL && (item->state == FRAME_READY || (blank && item->state == FRAME_BLANK))) {
+        prefetch_block(item);
         pool->hits++;
         item->used_again |= pool->loads - item->loaded_at > BURST_LOADS;
     } else {
@@ -478,8 +499,7 @@ tp_pool_close(tp_pool *pool)
     }
     for (slab *item = pool->slabs, *next; item != NULL; item = next) {
         next = item->next;
-        tp_os_unmap(item->blocks, item->count * TP_BLOCK_BYTES);
-        tp_os_free(item);
+        tp_os_unmap(item, slab_bytes(item->count));
     }
     tp_file_close(&pool->saved.file);
     tp_os_free(pool->saved.bundle);

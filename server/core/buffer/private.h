@@ -34,7 +34,7 @@ typedef struct grain_set {
 } grain_set;
 
 typedef struct frame {
-    tp_map_link in_pool;
+    _Alignas(TP_CACHE_LINE_BYTES) tp_map_link in_pool; /* A lookup reads only the first line. */
     tp_page page;
     uint8_t state;
     bool dirty;
@@ -48,12 +48,20 @@ typedef struct frame {
     grain_set changed;
 } frame;
 
+/* Frames and their blocks, in one aligned area: a frame's address alone gives its block's. */
+enum {
+    SLAB_FRAMES_MAX = 252
+};
+
 typedef struct slab {
     struct slab *next;
-    uint8_t *blocks;
     size_t count;
-    frame frames[];
+    frame frames[SLAB_FRAMES_MAX];
+    _Alignas(TP_BLOCK_BYTES) uint8_t blocks[][TP_BLOCK_BYTES];
 } slab;
+
+static_assert(sizeof(slab) + (size_t)SLAB_FRAMES_MAX * TP_BLOCK_BYTES == TP_OS_MAP_ALIGNMENT,
+              "a full slab is one huge page");
 
 struct tp_datafile {
     tp_pool *pool;

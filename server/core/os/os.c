@@ -298,9 +298,18 @@ tp_os_free(void *memory)
 void *
 tp_os_map(size_t size)
 {
-    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED)
+    size_t page_size = (size_t)getpagesize();
+    size = (size + page_size - 1) / page_size * page_size;
+    uint8_t *wide = mmap(NULL, size + TP_OS_MAP_ALIGNMENT, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (wide == MAP_FAILED)
         return NULL;
+    size_t skipped = -(uintptr_t)wide % TP_OS_MAP_ALIGNMENT;
+    uint8_t *memory = wide + skipped;
+    if (skipped > 0)
+        tp_os_unmap(wide, skipped);
+    tp_os_unmap(memory + size, TP_OS_MAP_ALIGNMENT - skipped);
+
     /* The cache is read at random, so huge pages save many TLB misses. */
     (void)madvise(memory, size, MADV_HUGEPAGE);
     return memory;

@@ -72,7 +72,8 @@ void *tp_os_alloc_zeroed(size_t size);
 void *tp_os_realloc(void *memory, size_t size);
 void tp_os_free(void *memory);
 
-/* Large areas: aligned to 4,096 bytes, of any content, and not resident until touched. */
+/* Large areas: aligned to a huge page, of any content, and not resident until touched. */
+#define TP_OS_MAP_ALIGNMENT ((size_t)2 << 20)
 void *tp_os_map(size_t size);
 void tp_os_unmap(void *memory, size_t size);
 

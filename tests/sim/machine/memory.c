@@ -11,7 +11,6 @@
 #include "tests/sim/machine/machine.h"
 
 #define SCRIBBLE_BYTES 512
-#define AREA_ALIGNMENT 4096
 
 typedef struct block {
     alignas(max_align_t) tp_link link;
@@ -79,7 +78,7 @@ tp_os_realloc(void *memory, size_t size)
 void *
 tp_os_map(size_t size)
 {
-    return take(size, AREA_ALIGNMENT);
+    return take(size, TP_OS_MAP_ALIGNMENT);
 }
 
 void
