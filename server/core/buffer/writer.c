@@ -212,6 +212,10 @@ tp_pool_flush(tp_pool *pool, tp_error *err)
         }
         rc = batch_write(&work, err);
         tp_turn_give(process, &pool->write_turn);
+
+        /* Commits wait at the disk behind a sync, so none may have the whole pool to write. */
+        if (rc == TP_OK && work.count == pool->batch_max)
+            rc = tp_pool_sync_files(pool, err);
     }
     return rc == TP_OK ? tp_pool_sync_files(pool, err) : rc;
 }
