@@ -208,12 +208,11 @@ def _beside(load: Contender, action: Callable[[], object], after_s: float) -> Sa
 def pauses(lab: Lab) -> Report:
     """the worst latency during a checkpoint, a backup and large scans"""
     seconds = 2 * lab.seconds + 1
+    backups = lab.fresh_directory("backups")
     with tpserver_with_tpcb(lab) as server:
 
         def backup() -> None:
-            directory = lab.fresh_directory("backup")
-            run(BUILD / "bin/tpctl", "backup", server.url, directory / "copy")
-            shutil.rmtree(directory)
+            run(BUILD / "bin/tpctl", "backup", server.url, backups / "copy")
 
         scan = partial(run, TCLSH, BENCH / "lib/scan.tcl", server.url, "accounts")
         actions: dict[str, Callable[[], object]] = {
@@ -224,9 +223,14 @@ def pauses(lab: Lab) -> Report:
             "a scan of accounts in one transaction": partial(scan, "-atomic"),
         }
         load = server.tpcb("call", 64, seconds=seconds)
-        results = lab.in_turns(
-            {name: partial(_beside, load, action, seconds / 4) for name, action in actions.items()}
-        )
+
+        def during(action: Callable[[], object]) -> Sample:
+            sample = _beside(load, action, seconds / 4)
+            for copy in backups.iterdir():
+                shutil.rmtree(copy)  # Only now, since freeing its blocks also stalls the disk.
+            return sample
+
+        results = lab.in_turns({name: partial(during, action) for name, action in actions.items()})
     keys = ("action_s", "tps", "p50_ms", "p99_ms", "max_ms", "timeouts")
     header = ["During", "which took, s", "a second", "p50 ms", "p99 ms", "worst ms", "timeouts"]
     rows: list[list[str | float]] = [

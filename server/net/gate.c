@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#define ROUND_SIZE_MIN 8
+
 void
 tp_gate_init(tp_gate *gate, tp_db *db, tp_scheduler *scheduler, void (*on_release)(void *))
 {
@@ -66,12 +68,20 @@ flush(void *argument)
     gate->flushing = false;
 }
 
-static const tp_task flush_task = {.run = flush};
+static const tp_task flush_task = {.run = flush, .urgent = true};
 
 static bool
 needs_flusher(const tp_gate *gate)
 {
     return !gate->flushing && gate->failure.code == TP_OK && gate->wanted > tp_gate_level(gate->db);
+}
+
+/* Were all the clients served in one round, the loop would have nothing to do during their flush. */
+size_t
+tp_gate_round_size(const tp_gate *gate)
+{
+    size_t half = (tp_scheduler_busy(gate->scheduler) + gate->waiting_count) / 2;
+    return half > ROUND_SIZE_MIN ? half : ROUND_SIZE_MIN;
 }
 
 bool

@@ -3,8 +3,8 @@
  *
  * 1. A reply, and all output after it, is sent only once the gate's level has reached its LSN.
  * 2. Output is held, not fibers: a client's next request runs while its commit is being flushed.
- * 3. One fiber flushes for everyone.  It starts after the loop has served the requests that were
- *    ready, and those that commit during a flush share the next.
+ * 3. One fiber flushes for everyone.  It starts after the loop has served a round of requests, and
+ *    those that commit during a flush share the next.
  */
 #ifndef TP_NET_GATE_H
 #define TP_NET_GATE_H
@@ -50,6 +50,9 @@ tp_gate_limit(const tp_gate_ticket *ticket)
 
 /* Its output will never be sent. */
 void tp_gate_withdraw(tp_gate *gate, tp_gate_ticket *ticket);
+
+/* How many of the ready fibers the loop should run before it comes back to the gate. */
+size_t tp_gate_round_size(const tp_gate *gate);
 
 /* If a flush is due and none is running, make its fiber ready and return true. */
 bool tp_gate_start_flush(tp_gate *gate);

@@ -314,7 +314,7 @@ tp_fiber_start(tp_scheduler *scheduler, const tp_task *task, void *argument)
     fiber->started = false;
     fiber->argument = argument;
     fiber->state = READY;
-    TAILQ_INSERT_TAIL(&scheduler->ready, fiber, link);
+    TAILQ_INSERT_TAIL(task->urgent ? &scheduler->woken : &scheduler->ready, fiber, link);
     scheduler->busy_count++;
     return fiber;
 }
@@ -388,7 +388,7 @@ resume(tp_scheduler *scheduler, tp_fiber *fiber)
 }
 
 void
-tp_scheduler_run(tp_scheduler *scheduler)
+tp_scheduler_run(tp_scheduler *scheduler, size_t ready_max)
 {
     assert(scheduler->running == NULL);
     for (tp_job *job = tp_workers_collect(scheduler->workers); job != NULL; job = job->next_done)
@@ -397,7 +397,7 @@ tp_scheduler_run(tp_scheduler *scheduler)
     for (size_t i = 0; i < RESUMES_PER_RUN; i++) {
         fiber_queue *queue = TAILQ_EMPTY(&scheduler->woken) ? &scheduler->ready : &scheduler->woken;
         tp_fiber *fiber = TAILQ_FIRST(queue);
-        if (fiber == NULL)
+        if (fiber == NULL || (queue == &scheduler->ready && ready_max-- == 0))
             return;
         TAILQ_REMOVE(queue, fiber, link);
         resume(scheduler, fiber);

@@ -33,8 +33,8 @@ int tp_scheduler_poll(tp_scheduler *scheduler);
 /* Keep the next poll from sleeping. */
 void tp_scheduler_stay_awake(tp_scheduler *scheduler);
 
-/* Run the fibers that can go on. */
-void tp_scheduler_run(tp_scheduler *scheduler);
+/* Run the fibers that are urgent or have been woken, and up to ready_max of the others. */
+void tp_scheduler_run(tp_scheduler *scheduler, size_t ready_max);
 
 /* Free the stacks not needed since the last call.  True if a later call could free more. */
 bool tp_scheduler_trim(tp_scheduler *scheduler);
@@ -46,6 +46,7 @@ size_t tp_scheduler_busy(const tp_scheduler *scheduler);
 
 typedef struct tp_task {
     void (*run)(void *argument);
+    bool urgent; /* It starts before the tasks that are already waiting to. */
 
     /* Optional.  The loop calls these each time that the task has paused, and before it goes on. */
     void (*on_pause)(void *argument);

@@ -312,11 +312,12 @@ run_loop(server *self)
     while (self->life != NULL || tp_scheduler_busy(self->scheduler) > 0) {
         if (tp_scheduler_poll(self->scheduler) != 0)
             abandon(self, "the event loop failed");
-        tp_scheduler_run(self->scheduler);
+        size_t round = self->clients != NULL ? tp_gate_round_size(&self->clients->gate) : SIZE_MAX;
+        tp_scheduler_run(self->scheduler, round);
 
         /* The next flush starts first, so that the disk works while the replies go out. */
         if (self->clients != NULL && tp_gate_start_flush(&self->clients->gate))
-            tp_scheduler_run(self->scheduler);
+            tp_scheduler_run(self->scheduler, 0);
         if (self->clients != NULL && !tp_gate_release(&self->clients->gate))
             abandon(self, self->clients->gate.failure.message);
     }
