@@ -23,6 +23,33 @@ def test_torn_pages_are_mended_while_the_double_write_ring_runs_round():
     assert simulate("--cuts", 100 if SANITIZER else 500, program="torn_pages")["repaired_pages"] > 0
 
 
+def share_a_disk(*, committers, think_us, sync_us):
+    """The counts as shipped, and with no flush ever put off."""
+    return [
+        simulate(committers, think_us, sync_us, delay_us, program="group_commit")
+        for delay_us in (1000, 0)
+    ]
+
+
+@pytest.mark.parametrize("committers", [2, 16])
+def test_prompt_committers_on_a_slow_disk_share_one_flush_instead_of_two(committers):
+    shipped, eager = share_a_disk(committers=committers, think_us=300, sync_us=3000)
+    assert eager["commits"] / eager["flushes"] < 0.55 * committers
+    assert shipped["commits"] / shipped["flushes"] > 0.95 * committers
+    assert shipped["mean_wait_us"] < 0.65 * eager["mean_wait_us"]
+
+
+def test_a_lone_committer_is_never_put_off():
+    shipped, eager = share_a_disk(committers=1, think_us=300, sync_us=3000)
+    assert shipped == eager
+
+
+@pytest.mark.parametrize(("think_us", "sync_us"), [(30_000, 3000), (3000, 3000), (300, 0)])
+def test_waiting_for_committers_is_given_up_where_it_would_not_pay(think_us, sync_us):
+    shipped, eager = share_a_disk(committers=16, think_us=think_us, sync_us=sync_us)
+    assert shipped["mean_wait_us"] < 1.03 * eager["mean_wait_us"]
+
+
 def test_a_run_is_a_function_of_its_seed():
     alone = simulate("--seed", 2)
     assert simulate("--seed", 2) == alone

@@ -169,10 +169,11 @@ typedef struct tp_options {
     uint64_t token_memory_ms;   /* 24 hours, from when the token's transaction began. */
 
     /*
-     * Group commit.  Commits that arrive during a flush always share the next.  A flush is also
-     * put off, for at most group_delay_us, while at least group_active transactions are running or
-     * committing, under group_waiting_percent of them wait for it, and under group_bytes are
-     * unflushed.  By default (group_active is 0) nothing is put off.
+     * Group commit.  Commits that arrive during a flush always share the next, and no flush is put
+     * off for longer than group_delay_us.  By default (group_active is 0) one is put off only on a
+     * slow disk, for committers that have been coming straight back.  Otherwise it is put off while
+     * at least group_active transactions are running or committing, under group_waiting_percent of
+     * them wait for it, and under group_bytes are unflushed.
      */
     uint32_t group_active;
     uint32_t group_waiting_percent; /* 50 */

@@ -82,12 +82,12 @@ static const setting table[] = {
      RANGE(1, 30 * DAY_MS)},
 
     {"group-active", "N", COUNT, FIELD(core.group_active),
-     "put flushes off while N transactions run", RANGE(0, 1000000), .heading = "Group commit"},
+     "put flushes off while N transactions run; 0 adapts", RANGE(0, 1000000), .heading = "Group commit"},
     {"group-waiting", "PERCENT", PERCENT, FIELD(core.group_waiting_percent),
      "until this share of them waits", RANGE(0, 100)},
     {"group-size", "SIZE", BYTES, FIELD(core.group_bytes), "or this much is unflushed",
      RANGE(0, GIB)},
-    {"group-delay", "TIME", US, FIELD(core.group_delay_us), "or this time has passed",
+    {"group-delay", "TIME", US, FIELD(core.group_delay_us), "the longest that a flush is put off",
      RANGE(0, 60000000)},
 
     {"lock-timeout", "TIME", MS, FIELD(core.lock_timeout_ms), "longest wait for a lock",

@@ -313,6 +313,7 @@ run_seed(uint64_t seed)
         world.life++;
         world.life_began_at = history_tick();
         world.options = choose_options();
+        disk_sync_us = one_in(4) ? between(400, 2000) : 0; /* So that commits gather. */
         memcpy(world.struck_before, faults.struck, sizeof faults.struck);
         trace("---- life %u, sync mode %d", world.life, world.options.sync);
         bool last = world.life >= LIVES;

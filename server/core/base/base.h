@@ -183,6 +183,13 @@ tp_max(uint64_t a, uint64_t b)
     return a > b ? a : b;
 }
 
+/* Negative, zero or positive, as qsort() wants. */
+static inline int
+tp_order(uint64_t a, uint64_t b)
+{
+    return (a > b) - (a < b);
+}
+
 /* CRC32C, in hardware where there is some.  Pass an earlier result, or a seed, as crc. */
 uint32_t tp_crc32c(uint32_t crc, const void *data, size_t size);
 

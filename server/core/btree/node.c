@@ -41,7 +41,7 @@ compare_past_head(const uint8_t *node, size_t slot, tp_bytes key)
 {
     size_t size = tp_load16(node + slot_offset(slot) + 2);
     if (tp_min(size, key.size) <= sizeof(uint32_t))
-        return (size > key.size) - (size < key.size);
+        return tp_order(size, key.size);
     return tp_bytes_compare(tp_node_cell(node, slot).key, key);
 }
 

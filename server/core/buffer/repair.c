@@ -23,25 +23,19 @@ typedef struct delta_place {
 } delta_place;
 
 static int
-order_of(uint64_t a, uint64_t b)
-{
-    return (a > b) - (a < b);
-}
-
-static int
 compare_bundles(const void *a, const void *b)
 {
     const bundle_place *x = a, *y = b;
-    return x->sequence != y->sequence ? order_of(x->sequence, y->sequence)
-                                      : order_of(x->taken_lsn, y->taken_lsn);
+    return x->sequence != y->sequence ? tp_order(x->sequence, y->sequence)
+                                      : tp_order(x->taken_lsn, y->taken_lsn);
 }
 
 static int
 compare_deltas(const void *a, const void *b)
 {
     const delta_place *x = a, *y = b;
-    return x->page_key != y->page_key ? order_of(x->page_key, y->page_key)
-                                      : order_of(x->bundle, y->bundle);
+    return x->page_key != y->page_key ? tp_order(x->page_key, y->page_key)
+                                      : tp_order(x->bundle, y->bundle);
 }
 
 /* ---- Finding the deltas ---- */

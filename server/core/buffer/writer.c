@@ -74,8 +74,7 @@ batch_add(batch *work, frame *item)
 static int
 compare_places(const void *a, const void *b)
 {
-    uint64_t x = ((const batch_page *)a)->key, y = ((const batch_page *)b)->key;
-    return (x > y) - (x < y);
+    return tp_order(((const batch_page *)a)->key, ((const batch_page *)b)->key);
 }
 
 /* Sort the copies, give them their checksums, and build the bundle. */

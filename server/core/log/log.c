@@ -122,6 +122,7 @@ tp_log_add(tp_log *log, tp_bytes record)
 typedef struct flush {
     tp_log *log;
     tp_lsn write_from, sync_from, upto; /* Either part is empty if it starts at upto. */
+    uint64_t sync_us;
     const char *failed_action;
     uint64_t failed_segment;
     int failure;
@@ -169,8 +170,10 @@ flush_blocking(void *argument)
 
     for (tp_lsn at = job->sync_from; at < job->upto;) {
         uint64_t segment = at / log->segment_bytes;
+        uint64_t start_us = tp_os_now_us();
         if (failed(job, "sync", segment, tp_os_sync(*segment_fd(log, segment))))
             return;
+        job->sync_us += tp_os_now_us() - start_us;
         at = (segment + 1) * log->segment_bytes;
     }
 }
@@ -189,7 +192,7 @@ add_mark(tp_log *log)
 }
 
 static void
-note_durable(tp_log *log, tp_lsn durable)
+note_durable(tp_log *log, tp_lsn durable, uint64_t sync_us)
 {
     for (uint64_t segment = log->durable / log->segment_bytes;
          segment < durable / log->segment_bytes; segment++) {
@@ -199,6 +202,7 @@ note_durable(tp_log *log, tp_lsn durable)
     log->durable = durable;
     log->synced_at_us = tp_os_now_us();
     log->flushes++;
+    tp_gathering_flush_ends(&log->gathering, sync_us, log->synced_at_us);
 }
 
 /* A caller of flush_until().  Lives on its stack. */
@@ -272,6 +276,8 @@ run_flush(tp_log *log, bool write, bool sync)
                  .sync_from = sync ? log->durable : upto,
                  .upto = upto};
 
+    if (sync)
+        tp_gathering_flush_begins(&log->gathering);
     log->writing |= write;
     log->syncing |= sync;
     wake_leader(log); /* A write may overlap a sync. */
@@ -290,13 +296,28 @@ run_flush(tp_log *log, bool write, bool sync)
             log->writes++;
         }
         if (sync)
-            note_durable(log, upto);
+            note_durable(log, upto, job.sync_us);
     }
     wake_flush_waiters(log);
 }
 
+/* Of those that put a flush off, one is enough to watch the time. */
+static void
+await_flush(tp_log *log, flush_wish *wish, uint64_t put_off_until_us)
+{
+    bool keeps_time = put_off_until_us != 0 && log->timekeeper == NULL;
+    wish->caller = tp_process_self(log->dir->process);
+    if (keeps_time)
+        log->timekeeper = wish->caller;
+    tp_list_insert(&log->flush_waiters, &wish->link);
+    tp_process_sleep(log->dir->process, keeps_time ? put_off_until_us : TP_NEVER);
+    tp_list_remove(&wish->link);
+    if (keeps_time)
+        log->timekeeper = NULL;
+}
+
 static tp_status
-flush_until(tp_log *log, tp_lsn upto, bool sync, tp_error *err)
+flush_until(tp_log *log, tp_lsn upto, bool sync, uint64_t patience_us, tp_error *err)
 {
     assert(upto <= log->end);
     tp_process *process = log->dir->process;
@@ -304,14 +325,13 @@ flush_until(tp_log *log, tp_lsn upto, bool sync, tp_error *err)
     tp_status rc = TP_OK;
     while (!wish_met(log, &wish) && (rc = tp_process_stopped(process, err)) == TP_OK) {
         bool will_write, will_sync;
-        if (plan_flush(log, &wish, &will_write, &will_sync)) {
+        bool can_start = plan_flush(log, &wish, &will_write, &will_sync);
+        uint64_t put_off_until_us =
+            can_start ? tp_gathering_deadline(&log->gathering, patience_us) : 0;
+        if (can_start && put_off_until_us == 0)
             run_flush(log, will_write, will_sync);
-        } else {
-            wish.caller = tp_process_self(process);
-            tp_list_insert(&log->flush_waiters, &wish.link);
-            tp_process_sleep(process, TP_NEVER);
-            tp_list_remove(&wish.link);
-        }
+        else
+            await_flush(log, &wish, put_off_until_us);
     }
 
     /* We may have been woken to lead, and found the process stopped. */
@@ -323,13 +343,26 @@ flush_until(tp_log *log, tp_lsn upto, bool sync, tp_error *err)
 tp_status
 tp_log_write(tp_log *log, tp_lsn upto, tp_error *err)
 {
-    return flush_until(log, upto, false, err);
+    return flush_until(log, upto, false, 0, err);
 }
 
 tp_status
 tp_log_sync(tp_log *log, tp_lsn upto, tp_error *err)
 {
-    return flush_until(log, upto, true, err);
+    return flush_until(log, upto, true, 0, err);
+}
+
+void
+tp_log_note_commit(tp_log *log)
+{
+    if (tp_gathering_arrive(&log->gathering) && log->timekeeper != NULL)
+        tp_process_wake(log->dir->process, log->timekeeper);
+}
+
+tp_status
+tp_log_sync_commits(tp_log *log, tp_lsn upto, uint64_t patience_us, tp_error *err)
+{
+    return flush_until(log, upto, true, patience_us, err);
 }
 
 /* Stays ahead of the writers.  If it fails they meet the same fault, and report it. */

@@ -68,6 +68,13 @@ tp_lsn tp_log_add(tp_log *log, tp_bytes record);
 tp_status tp_log_write(tp_log *log, tp_lsn upto, tp_error *err);
 tp_status tp_log_sync(tp_log *log, tp_lsn upto, tp_error *err);
 
+/*
+ * Group commit.  Told of each commit, the log learns how many to expect.  A sync for commits is put
+ * off, for at most patience_us, while that is likely to save a flush.
+ */
+void tp_log_note_commit(tp_log *log);
+tp_status tp_log_sync_commits(tp_log *log, tp_lsn upto, uint64_t patience_us, tp_error *err);
+
 tp_lsn tp_log_oldest(const tp_log *log);
 tp_lsn tp_log_durable(const tp_log *log);
 tp_lsn tp_log_written(const tp_log *log);

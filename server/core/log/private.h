@@ -21,6 +21,7 @@
 #define TP_LOG_PRIVATE_H
 
 #include "base/codec.h"
+#include "log/gathering.h"
 #include "log/log.h"
 
 #define SEGMENT_MAGIC "tp-log\r\n"
@@ -50,6 +51,8 @@ struct tp_log {
 
     bool writing, syncing;
     tp_link flush_waiters;
+    tp_gathering gathering;
+    void *timekeeper; /* The one waiter that will wake when the gathering's time is up, or NULL. */
     int fds[OPEN_SEGMENTS_MAX]; /* By segment number, for those not yet durable; or -1. */
     uint64_t writes, flushes;
 

@@ -270,8 +270,7 @@ list_blocking(void *argument)
 static int
 compare_numbers(const void *a, const void *b)
 {
-    uint64_t x = *(const uint64_t *)a, y = *(const uint64_t *)b;
-    return (x > y) - (x < y);
+    return tp_order(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
 tp_status

@@ -136,6 +136,7 @@ tp_family_commit(family *self, tp_error *err)
             each->space->last_commit = self->gate;
         txns->counters.write_commits++;
         txns->unflushed_commits++;
+        tp_log_note_commit(txns->with.log);
     }
     txns->counters.commits++;
     doom_dropped(self);

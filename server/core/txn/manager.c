@@ -170,10 +170,15 @@ tp_txns_gate_wait(tp_txns *txns, tp_lsn gate, tp_error *err)
         return TP_OK;
     if (gate > tp_log_end(txns->with.log))
         return tp_fail(err, TP_INVALID, "gate %" PRIu64 " is past the log's end", gate);
-    if (txns->with.settings->group_active > 0)
+
+    /* The thresholds, if they are set, decide in place of the log. */
+    const tp_options *settings = txns->with.settings;
+    if (settings->group_active > 0)
         delay_flush(txns, gate);
-    return txns->with.settings->sync == TP_SYNC_WRITE ? tp_log_write(txns->with.log, gate, err)
-                                                      : tp_log_sync(txns->with.log, gate, err);
+    if (settings->sync == TP_SYNC_WRITE)
+        return tp_log_write(txns->with.log, gate, err);
+    return tp_log_sync_commits(txns->with.log, gate,
+                               settings->group_active > 0 ? 0 : settings->group_delay_us, err);
 }
 
 /* ---- Checkpoints ---- */

@@ -392,9 +392,12 @@ tp_os_write(int fd, const void *data, size_t size, uint64_t offset)
     return number;
 }
 
+uint32_t disk_sync_us;
+
 int
 tp_os_sync(int fd)
 {
+    fiber_slow_system_call(disk_sync_us);
     inode *file = call_on_file(fd);
     if (fault_strikes(FAULT_SYNC)) {
         trace("sync %s fails", file->names[SHOWN]);

@@ -276,6 +276,13 @@ fiber_system_call(void)
         fibers_halt();
 }
 
+void
+fiber_slow_system_call(uint64_t duration_us)
+{
+    if (duration_us > 0 && cpu.running != NULL && cpu.running->outside)
+        fiber_pause(duration_us);
+}
+
 /* ---- The host ---- */
 
 static void *

@@ -89,6 +89,7 @@ _Noreturn void fibers_halt(void);  /* Abandon every fiber where it stands. */
 
 /* A step, at which others may run too if the caller has left the monitor. */
 void fiber_system_call(void);
+void fiber_slow_system_call(uint64_t duration_us); /* Takes time only outside the monitor. */
 
 void clock_reset(void);
 void clock_advance(uint64_t duration_us);
@@ -108,6 +109,8 @@ void disk_install(const char *path, const char *name, uint64_t offset, tp_bytes 
 /* Let files grow by only so much more, net; DISK_UNLIMITED lifts that. */
 #define DISK_UNLIMITED (INT64_MAX / 2)
 void disk_limit(int64_t room_bytes);
+
+extern uint32_t disk_sync_us; /* Added to the time that each sync of a file takes. */
 
 size_t disk_descriptors(void);
 

@@ -1,0 +1,98 @@
+/*
+ * group_commit.c - committers that share a disk, on the simulated machine and so in exact time.
+ *
+ * Each thinks for a random time, up to THINK_US, between its commits.
+ *
+ * Usage: group_commit COMMITTERS THINK_US SYNC_US GROUP_DELAY_US
+ */
+#include "db/db.h"
+#include "os/os.h"
+#include "tests/sim/machine/machine.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    COMMITS = 4000
+};
+
+static uint32_t committers, think_us, group_delay_us;
+static tp_db *db;
+static tp_error err;
+static uint64_t commits, waited_us;
+
+static void
+must(tp_status rc)
+{
+    require(rc == TP_OK, "%s", err.message);
+}
+
+static tp_txn *
+begin(void)
+{
+    tp_txn *txn;
+    must(tp_begin(db, NULL, &txn, &err));
+    return txn;
+}
+
+static void
+commit_in_turn(void *argument)
+{
+    (void)argument;
+    for (; commits < COMMITS; fiber_pause(below(think_us))) {
+        tp_txn *txn = begin();
+        must(tp_incr(txn, "counts", tp_value_int(fiber_number()), NULL, tp_value_int(1), NULL,
+                     &err));
+        uint64_t start_us = tp_os_now_us();
+        must(tp_commit(txn, &err));
+        waited_us += tp_os_now_us() - start_us;
+        commits++;
+    }
+    committers--;
+}
+
+static uint64_t
+flushes(void)
+{
+    tp_stats stats;
+    tp_stats_read(db, &stats);
+    return stats.log_flushes;
+}
+
+static void
+live(void *argument)
+{
+    (void)argument;
+    tp_options options = tp_options_default();
+    options.host = &fiber_host;
+    options.group_delay_us = group_delay_us;
+    must(tp_db_open("db", &options, &db, &err));
+    tp_txn *txn = begin();
+    must(tp_create(txn, "counts", &(tp_schema){.key = TP_INT, .value = TP_INT}, false, &err));
+    must(tp_commit(txn, &err));
+
+    uint64_t flushes_before = flushes();
+    for (uint32_t i = 0; i < committers; i++)
+        fiber_spawn(commit_in_turn, NULL);
+    while (committers > 0)
+        fiber_pause(10000);
+    printf("commits %" PRIu64 "\nflushes %" PRIu64 "\nmean_wait_us %" PRIu64 "\n", commits,
+           flushes() - flushes_before, waited_us / commits);
+    must(tp_close(db, &err));
+}
+
+int
+main(int argc, char **argv)
+{
+    uint32_t *settings[] = {&committers, &think_us, &disk_sync_us, &group_delay_us};
+    if (argc != 1 + TP_COUNT_OF(settings)) {
+        (void)fprintf(stderr, "usage: %s COMMITTERS THINK_US SYNC_US GROUP_DELAY_US\n", argv[0]);
+        return 2;
+    }
+    for (size_t i = 0; i < TP_COUNT_OF(settings); i++)
+        *settings[i] = (uint32_t)strtoul(argv[1 + i], NULL, 10);
+    dice_seed(1);
+    clock_reset();
+    disk_limit(DISK_UNLIMITED);
+    return fibers_run(live, NULL) ? 0 : 1;
+}
