@@ -124,9 +124,9 @@ tp_workspace_use(const tp_workspace *workspace, const char *name)
 /* ---- Calls ---- */
 
 tp_status
-tp_call_begin(tp_call *call, tp_txn *txn, tp_error *err)
+tp_op_begin(tp_op *call, tp_txn *txn, tp_error *err)
 {
-    *call = (tp_call){.txn = txn};
+    *call = (tp_op){.txn = txn};
     tp_status rc = tp_txn_enter(txn, err);
     if (rc != TP_OK)
         return rc;
@@ -146,7 +146,7 @@ tp_table_last_commit(const tp_table *table)
 }
 
 tp_status
-tp_call_end(tp_call *call, tp_status rc, tp_error *err)
+tp_op_end(tp_op *call, tp_status rc, tp_error *err)
 {
     /* By now every lock of this call has been granted, and an error can tell as much as a value. */
     if (call->table != NULL)
@@ -155,7 +155,7 @@ tp_call_end(tp_call *call, tp_status rc, tp_error *err)
 }
 
 static tp_status
-load(tp_call *call, const char *name, tp_use **use, tp_error *err)
+load(tp_op *call, const char *name, tp_use **use, tp_error *err)
 {
     tp_workspace *workspace = call->workspace;
     if (*use == NULL && tp_vector_room(&workspace->uses, sizeof **use) == NULL)
@@ -178,7 +178,7 @@ load(tp_call *call, const char *name, tp_use **use, tp_error *err)
 }
 
 tp_status
-tp_call_open(tp_call *call, const char *name, tp_lock_mode mode, tp_error *err)
+tp_op_open(tp_op *call, const char *name, tp_lock_mode mode, tp_error *err)
 {
     call->use = NULL;
     call->table = NULL;
@@ -205,19 +205,18 @@ tp_call_open(tp_call *call, const char *name, tp_lock_mode mode, tp_error *err)
 }
 
 tp_status
-tp_call_open_whole(tp_call *call, const char *name, tp_lock_mode mode, tp_error *err)
+tp_op_open_whole(tp_op *call, const char *name, tp_lock_mode mode, tp_error *err)
 {
-    tp_status rc = tp_call_open(call, name, mode, err);
+    tp_status rc = tp_op_open(call, name, mode, err);
     return rc == TP_OK ? tp_table_check_files(call->workspace->records, call->table, err) : rc;
 }
 
 tp_status
-tp_call_begin_records(tp_call *call, tp_txn *txn, const char *name, tp_lock_mode mode,
-                      tp_error *err)
+tp_op_begin_records(tp_op *call, tp_txn *txn, const char *name, tp_lock_mode mode, tp_error *err)
 {
-    tp_status rc = tp_call_begin(call, txn, err);
+    tp_status rc = tp_op_begin(call, txn, err);
     if (rc == TP_OK)
-        rc = tp_call_open_whole(call, name, mode, err);
+        rc = tp_op_open_whole(call, name, mode, err);
     if (rc == TP_OK && call->table->schema.method == TP_RAW)
         return tp_fail(err, TP_INVALID, "table \"%s\" is raw: it has pages, not records", name);
     return rc;
@@ -233,7 +232,7 @@ table_covers(const tp_use *use, tp_lock_mode mode)
 }
 
 static tp_status
-escalate(tp_call *call, bool insist, tp_error *err)
+escalate(tp_op *call, bool insist, tp_error *err)
 {
     const tp_table *table = call->table;
     tp_locker *locker = tp_txn_locker(call->txn);
@@ -257,7 +256,7 @@ escalate(tp_call *call, bool insist, tp_error *err)
 
 /* Count a lock if it was a new one, and at each multiple of the threshold try for the table. */
 static tp_status
-count_lock(tp_call *call, size_t count_before, tp_error *err)
+count_lock(tp_op *call, size_t count_before, tp_error *err)
 {
     if (tp_locker_count(tp_txn_locker(call->txn)) <= count_before)
         return TP_OK;
@@ -269,7 +268,7 @@ count_lock(tp_call *call, size_t count_before, tp_error *err)
 }
 
 tp_status
-tp_call_lock_key(tp_call *call, tp_space *space, tp_bytes key, tp_lock_mode mode, tp_error *err)
+tp_op_lock_key(tp_op *call, tp_space *space, tp_bytes key, tp_lock_mode mode, tp_error *err)
 {
     tp_locker *locker = tp_txn_locker(call->txn);
     if (locker == NULL || table_covers(call->use, mode))
@@ -281,8 +280,7 @@ tp_call_lock_key(tp_call *call, tp_space *space, tp_bytes key, tp_lock_mode mode
 }
 
 tp_status
-tp_call_lock_span(tp_call *call, tp_space *space, const tp_span *span, tp_lock_mode mode,
-                  tp_error *err)
+tp_op_lock_span(tp_op *call, tp_space *space, const tp_span *span, tp_lock_mode mode, tp_error *err)
 {
     tp_locker *locker = tp_txn_locker(call->txn);
     if (locker == NULL || table_covers(call->use, mode) || tp_span_empty(span))

@@ -101,9 +101,9 @@ name_object(const target *wanted)
 }
 
 static tp_status
-begin(tp_call *call, tp_txn *txn, tp_bytes text, target *wanted, tp_error *err)
+begin(tp_op *call, tp_txn *txn, tp_bytes text, target *wanted, tp_error *err)
 {
-    tp_status rc = tp_call_begin(call, txn, err);
+    tp_status rc = tp_op_begin(call, txn, err);
     if (rc == TP_OK && tp_txn_locker(txn) == NULL)
         return tp_fail(err, TP_INVALID, "an unprotected database has no locks");
     return rc == TP_OK && wanted != NULL ? parse(text, wanted, err) : rc;
@@ -120,7 +120,7 @@ mode_for_pages(const tp_table *table, bool write)
 
 /* Lower the table's lock to what is still held by hand on it or in it. */
 static void
-settle_table(tp_call *call, const char *name)
+settle_table(tp_op *call, const char *name)
 {
     tp_use *use = tp_workspace_use(call->workspace, name);
     tp_lock_mode mode = use == NULL ? TP_LOCK_NONE : use->hand_mode;
@@ -133,7 +133,7 @@ settle_table(tp_call *call, const char *name)
 }
 
 static tp_status
-hold(tp_call *call, const tp_lock_object *object, tp_lock_mode mode, int64_t timeout_ms,
+hold(tp_op *call, const tp_lock_object *object, tp_lock_mode mode, int64_t timeout_ms,
      tp_error *err)
 {
     tp_lock_wait wait = tp_txn_lock_wait(call->txn, timeout_ms);
@@ -141,7 +141,7 @@ hold(tp_call *call, const tp_lock_object *object, tp_lock_mode mode, int64_t tim
 }
 
 static tp_lock_mode
-held(const tp_call *call, const tp_lock_object *object, tp_lock_hold how)
+held(const tp_op *call, const tp_lock_object *object, tp_lock_hold how)
 {
     return tp_locker_mode(tp_txn_locker(call->txn), object, how);
 }
@@ -155,7 +155,7 @@ count_page(tp_use *use, tp_lock_mode before, tp_lock_mode after)
 }
 
 static tp_status
-acquire_page(tp_call *call, const target *wanted, tp_lock_mode mode, int64_t timeout_ms,
+acquire_page(tp_op *call, const target *wanted, tp_lock_mode mode, int64_t timeout_ms,
              tp_error *err)
 {
     tp_page_object room;
@@ -171,7 +171,7 @@ acquire_page(tp_call *call, const target *wanted, tp_lock_mode mode, int64_t tim
 }
 
 static tp_status
-acquire(tp_call *call, const target *wanted, tp_lock_mode mode, int64_t timeout_ms, tp_error *err)
+acquire(tp_op *call, const target *wanted, tp_lock_mode mode, int64_t timeout_ms, tp_error *err)
 {
     /* These never escalate, so only a limit keeps them from filling memory. */
     size_t count = tp_locker_count(tp_txn_locker(call->txn));
@@ -192,13 +192,13 @@ acquire(tp_call *call, const target *wanted, tp_lock_mode mode, int64_t timeout_
     bool whole = wanted->kind == TP_LOCK_TABLE;
     tp_status rc = hold(call, &table, whole ? mode : TP_LOCK_IS, timeout_ms, err);
     if (rc == TP_OK)
-        rc = tp_call_open(call, wanted->table, TP_LOCK_NONE, err);
+        rc = tp_op_open(call, wanted->table, TP_LOCK_NONE, err);
     if (rc == TP_OK && whole)
         call->use->hand_mode = tp_lock_mode_join(call->use->hand_mode, mode);
     else if (rc == TP_OK)
         rc = acquire_page(call, wanted, mode, timeout_ms, err);
     else if (rc == TP_NOTABLE) /* That it is missing has been read, like anything else. */
-        rc = tp_call_open(call, wanted->table, TP_LOCK_IS, err);
+        rc = tp_op_open(call, wanted->table, TP_LOCK_IS, err);
     settle_table(call, wanted->table);
     return rc;
 }
@@ -224,7 +224,7 @@ has_pin(const tp_workspace *workspace, const tp_table *table, const uint64_t *pa
 }
 
 static void
-find_holding(tp_call *call, const target *wanted, holding *found)
+find_holding(tp_op *call, const target *wanted, holding *found)
 {
     *found = (holding){0};
     if (wanted->kind == TP_LOCK_NAME) {
@@ -255,7 +255,7 @@ check_held(const target *wanted, const holding *found, tp_error *err)
 }
 
 static tp_status
-weaken(tp_call *call, const target *wanted, tp_lock_mode mode, tp_error *err)
+weaken(tp_op *call, const target *wanted, tp_lock_mode mode, tp_error *err)
 {
     holding found;
     find_holding(call, wanted, &found);
@@ -280,7 +280,7 @@ weaken(tp_call *call, const target *wanted, tp_lock_mode mode, tp_error *err)
 }
 
 static tp_status
-release_all(tp_call *call, tp_error *err)
+release_all(tp_op *call, tp_error *err)
 {
     tp_workspace *workspace = call->workspace;
     tp_use *first = (void *)workspace->uses.data, *end = tp_workspace_uses_end(workspace);
@@ -310,18 +310,18 @@ release_all(tp_call *call, tp_error *err)
 tp_status
 tp_lock_acquire(tp_txn *txn, tp_bytes object, tp_access access, int64_t timeout_ms, tp_error *err)
 {
-    tp_call call;
+    tp_op call;
     target wanted;
     tp_status rc = begin(&call, txn, object, &wanted, err);
     if (rc == TP_OK)
         rc = acquire(&call, &wanted, access == TP_WRITE ? TP_LOCK_X : TP_LOCK_S, timeout_ms, err);
-    return tp_call_end(&call, rc, err);
+    return tp_op_end(&call, rc, err);
 }
 
 tp_status
 tp_lock_upgrade(tp_txn *txn, tp_bytes object, int64_t timeout_ms, tp_error *err)
 {
-    tp_call call;
+    tp_op call;
     target wanted;
     holding found;
     tp_status rc = begin(&call, txn, object, &wanted, err);
@@ -331,16 +331,16 @@ tp_lock_upgrade(tp_txn *txn, tp_bytes object, int64_t timeout_ms, tp_error *err)
     }
     if (rc == TP_OK)
         rc = acquire(&call, &wanted, TP_LOCK_X, timeout_ms, err);
-    return tp_call_end(&call, rc, err);
+    return tp_op_end(&call, rc, err);
 }
 
 static tp_status
 lower_to(tp_txn *txn, tp_bytes object, tp_lock_mode mode, tp_error *err)
 {
-    tp_call call;
+    tp_op call;
     target wanted;
     tp_status rc = begin(&call, txn, object, &wanted, err);
-    return tp_call_end(&call, rc == TP_OK ? weaken(&call, &wanted, mode, err) : rc, err);
+    return tp_op_end(&call, rc == TP_OK ? weaken(&call, &wanted, mode, err) : rc, err);
 }
 
 tp_status
@@ -358,7 +358,7 @@ tp_lock_release(tp_txn *txn, tp_bytes object, tp_error *err)
 tp_status
 tp_lock_release_all(tp_txn *txn, tp_error *err)
 {
-    tp_call call;
+    tp_op call;
     tp_status rc = begin(&call, txn, (tp_bytes){0}, NULL, err);
-    return tp_call_end(&call, rc == TP_OK ? release_all(&call, err) : rc, err);
+    return tp_op_end(&call, rc == TP_OK ? release_all(&call, err) : rc, err);
 }

@@ -34,7 +34,7 @@ type_of(const tp_table *table, size_t place)
 }
 
 static tp_status
-make_entry(const tp_call *call, size_t place, tp_bytes key, const tp_bytes *record, entry *made,
+make_entry(const tp_op *call, size_t place, tp_bytes key, const tp_bytes *record, entry *made,
            tp_error *err)
 {
     const tp_table *table = call->table;
@@ -57,19 +57,19 @@ make_entry(const tp_call *call, size_t place, tp_bytes key, const tp_bytes *reco
 }
 
 static tp_status
-lock_entry(tp_call *call, size_t place, const entry *item, tp_error *err)
+lock_entry(tp_op *call, size_t place, const entry *item, tp_error *err)
 {
     if (item->key.size == 0)
         return TP_OK;
     bool unique = call->table->index_info[place].unique;
-    return tp_call_lock_key(call, call->table->indexes[place].space,
-                            tp_bytes_of(item->room, unique ? item->component_size : item->key.size),
-                            TP_LOCK_X, err);
+    return tp_op_lock_key(call, call->table->indexes[place].space,
+                          tp_bytes_of(item->room, unique ? item->component_size : item->key.size),
+                          TP_LOCK_X, err);
 }
 
 /* TP_EXISTS if the index is unique and another record has the entry's field. */
 static tp_status
-check_unique(tp_call *call, size_t place, const entry *item, tp_error *err)
+check_unique(tp_op *call, size_t place, const entry *item, tp_error *err)
 {
     const tp_table *table = call->table;
     if (item->key.size == 0 || !table->index_info[place].unique)
@@ -95,7 +95,7 @@ check_unique(tp_call *call, size_t place, const entry *item, tp_error *err)
 }
 
 static tp_status
-add_entry(tp_call *call, size_t place, const entry *item, tp_error *err)
+add_entry(tp_op *call, size_t place, const entry *item, tp_error *err)
 {
     if (item->key.size == 0)
         return TP_OK;
@@ -104,7 +104,7 @@ add_entry(tp_call *call, size_t place, const entry *item, tp_error *err)
 }
 
 static tp_status
-fail_entry(const tp_call *call, size_t place, tp_error *err)
+fail_entry(const tp_op *call, size_t place, tp_error *err)
 {
     return tp_store_fail(call, call->table->indexes[place].space,
                          "the index does not match the records, and can be dropped and made again",
@@ -112,7 +112,7 @@ fail_entry(const tp_call *call, size_t place, tp_error *err)
 }
 
 static tp_status
-prepare_move(tp_call *call, size_t place, const entry *from, const entry *to, tp_error *err)
+prepare_move(tp_op *call, size_t place, const entry *from, const entry *to, tp_error *err)
 {
     tp_status rc = lock_entry(call, place, from, err);
     if (rc == TP_OK)
@@ -121,7 +121,7 @@ prepare_move(tp_call *call, size_t place, const entry *from, const entry *to, tp
 }
 
 static tp_status
-make_move(tp_call *call, size_t place, const entry *from, const entry *to, tp_error *err)
+make_move(tp_op *call, size_t place, const entry *from, const entry *to, tp_error *err)
 {
     bool found = true;
     tp_status rc =
@@ -144,7 +144,7 @@ tp_table_indexes_field(const tp_table *table, size_t field)
 }
 
 tp_status
-tp_indexes_update(tp_call *call, tp_bytes key, const tp_bytes *before, const tp_bytes *after,
+tp_indexes_update(tp_op *call, tp_bytes key, const tp_bytes *before, const tp_bytes *after,
                   tp_error *err)
 {
     /* Check them all before changing any, so that even without a log a refusal leaves no trace. */
@@ -205,7 +205,7 @@ sort_blocking(void *argument)
 }
 
 static tp_status
-insert_run(tp_call *call, builder *state, tp_error *err)
+insert_run(tp_op *call, builder *state, tp_error *err)
 {
     const uint8_t **order = (void *)tp_vector_room(&state->order, state->count * sizeof *order);
     if (order == NULL)
@@ -231,7 +231,7 @@ insert_run(tp_call *call, builder *state, tp_error *err)
 }
 
 static tp_status
-queue_record(tp_call *call, void *context, tp_bytes key, tp_bytes record, tp_error *err)
+queue_record(tp_op *call, void *context, tp_bytes key, tp_bytes record, tp_error *err)
 {
     builder *state = context;
     entry item;
@@ -252,10 +252,10 @@ queue_record(tp_call *call, void *context, tp_bytes key, tp_bytes record, tp_err
 }
 
 tp_status
-tp_index_build(tp_call *call, size_t place, tp_error *err)
+tp_index_build(tp_op *call, size_t place, tp_error *err)
 {
     builder state = {.place = place};
-    tp_status rc = tp_call_each_record(call, queue_record, &state, err);
+    tp_status rc = tp_op_each_record(call, queue_record, &state, err);
     if (rc == TP_OK && state.count > 0)
         rc = insert_run(call, &state, err);
     tp_vector_free(&state.run);
@@ -271,7 +271,7 @@ typedef struct sweep {
 } sweep;
 
 static tp_status
-check_record(tp_call *call, void *context, tp_bytes key, tp_bytes record, tp_error *err)
+check_record(tp_op *call, void *context, tp_bytes key, tp_bytes record, tp_error *err)
 {
     sweep *state = context;
     entry item;
@@ -289,13 +289,13 @@ check_record(tp_call *call, void *context, tp_bytes key, tp_bytes record, tp_err
 }
 
 tp_status
-tp_index_verify(tp_call *call, size_t place, tp_verify_totals *totals, tp_error *err)
+tp_index_verify(tp_op *call, size_t place, tp_verify_totals *totals, tp_error *err)
 {
     tp_verify_totals own = {0};
     sweep state = {.place = place};
     tp_status rc = tp_btree_verify(call->txn, call->table->indexes[place].space, &own, err);
     if (rc == TP_OK)
-        rc = tp_call_each_record(call, check_record, &state, err);
+        rc = tp_op_each_record(call, check_record, &state, err);
     if (rc == TP_OK && own.records != state.entries)
         return fail_entry(call, place, err);
     totals->pages += own.pages;

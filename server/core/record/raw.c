@@ -180,18 +180,18 @@ tp_raw_define_types(tp_log_type *types)
 
 /* A lock held by hand is enough to use the table, and taking another would outlast it. */
 static tp_status
-begin_on_pages(tp_call *call, tp_txn *txn, const char *name, tp_error *err)
+begin_on_pages(tp_op *call, tp_txn *txn, const char *name, tp_error *err)
 {
-    tp_status rc = tp_call_begin(call, txn, err);
+    tp_status rc = tp_op_begin(call, txn, err);
     if (rc != TP_OK)
         return rc;
     const tp_use *use = tp_workspace_use(call->workspace, name);
     bool by_hand = use != NULL && (use->hand_mode != TP_LOCK_NONE || use->hand_pages > 0);
-    return tp_call_open_whole(call, name, by_hand ? TP_LOCK_NONE : TP_LOCK_IS, err);
+    return tp_op_open_whole(call, name, by_hand ? TP_LOCK_NONE : TP_LOCK_IS, err);
 }
 
 static tp_status
-check_writable(const tp_call *call, tp_error *err)
+check_writable(const tp_op *call, tp_error *err)
 {
     if (call->table->schema.method != TP_RAW)
         return tp_fail(err, TP_INVALID, "table \"%s\" is not raw, so it is not written by page",
@@ -201,7 +201,7 @@ check_writable(const tp_call *call, tp_error *err)
 
 /* Only locks that a caller meant for pages count: not one that escalation happened to take. */
 static tp_status
-check_locked(const tp_call *call, uint64_t page, tp_lock_mode needed, tp_error *err)
+check_locked(const tp_op *call, uint64_t page, tp_lock_mode needed, tp_error *err)
 {
     tp_locker *locker = tp_txn_locker(call->txn);
     if (locker == NULL)
@@ -220,7 +220,7 @@ check_locked(const tp_call *call, uint64_t page, tp_lock_mode needed, tp_error *
 }
 
 static tp_status
-find_pin(const tp_call *call, uint64_t page, size_t *pin_out, tp_error *err)
+find_pin(const tp_op *call, uint64_t page, size_t *pin_out, tp_error *err)
 {
     const tp_workspace *workspace = call->workspace;
     for (size_t pin = 0; pin < workspace->pin_count; pin++) {
@@ -237,10 +237,10 @@ find_pin(const tp_call *call, uint64_t page, size_t *pin_out, tp_error *err)
 
 /* Hold a page, and its table's intention, to the end. */
 static tp_status
-lock_to_end(tp_call *call, uint64_t page, tp_error *err)
+lock_to_end(tp_op *call, uint64_t page, tp_error *err)
 {
     tp_page_object room;
-    tp_status rc = tp_call_open(call, call->table->name, TP_LOCK_IX, err);
+    tp_status rc = tp_op_open(call, call->table->name, TP_LOCK_IX, err);
     if (rc != TP_OK)
         return rc;
     call->use->wrote = true;
@@ -263,8 +263,7 @@ check_pin_limits(const tp_workspace *workspace, tp_pool *pool, tp_error *err)
 }
 
 static tp_status
-try_pin(tp_call *call, tp_work *work, uint64_t number, const unsigned char **bytes_out,
-        tp_error *err)
+try_pin(tp_op *call, tp_work *work, uint64_t number, const unsigned char **bytes_out, tp_error *err)
 {
     tp_workspace *workspace = call->workspace;
     tp_meta meta;
@@ -309,7 +308,7 @@ extend_by(tp_work *work, uint32_t page, tp_error *err)
 }
 
 static tp_status
-try_allocate(tp_call *call, tp_work *work, uint64_t *page_out, tp_error *err)
+try_allocate(tp_op *call, tp_work *work, uint64_t *page_out, tp_error *err)
 {
     tp_meta meta;
     tp_status rc = tp_work_await_end(work);
@@ -328,7 +327,7 @@ try_allocate(tp_call *call, tp_work *work, uint64_t *page_out, tp_error *err)
 tp_status
 tp_buf_alloc(tp_txn *txn, const char *table, uint64_t *page_out, tp_error *err)
 {
-    tp_call call;
+    tp_op call;
     uint64_t page = 0;
     tp_status rc = begin_on_pages(&call, txn, table, err);
     if (rc == TP_OK && (rc = check_writable(&call, err)) == TP_OK) {
@@ -340,14 +339,14 @@ tp_buf_alloc(tp_txn *txn, const char *table, uint64_t *page_out, tp_error *err)
     }
     if (rc == TP_OK)
         *page_out = page;
-    return tp_call_end(&call, rc, err);
+    return tp_op_end(&call, rc, err);
 }
 
 tp_status
 tp_buf_get(tp_txn *txn, const char *table, uint64_t page, const unsigned char **bytes_out,
            tp_error *err)
 {
-    tp_call call;
+    tp_op call;
     tp_status rc = begin_on_pages(&call, txn, table, err);
     if (rc == TP_OK && (rc = check_locked(&call, page, TP_LOCK_S, err)) == TP_OK) {
         tp_work work;
@@ -356,22 +355,22 @@ tp_buf_get(tp_txn *txn, const char *table, uint64_t page, const unsigned char **
             continue;
         tp_work_end(&work);
     }
-    return tp_call_end(&call, rc, err);
+    return tp_op_end(&call, rc, err);
 }
 
 tp_status
 tp_buf_unpin(tp_txn *txn, const char *table, uint64_t page, tp_error *err)
 {
-    tp_call call;
+    tp_op call;
     size_t pin;
     tp_status rc = begin_on_pages(&call, txn, table, err);
     if (rc == TP_OK && (rc = find_pin(&call, page, &pin, err)) == TP_OK)
         tp_workspace_unpin(call.workspace, pin);
-    return tp_call_end(&call, rc, err);
+    return tp_op_end(&call, rc, err);
 }
 
 static tp_status
-begin_change(tp_call *call, tp_txn *txn, const char *table, uint64_t page, tp_error *err)
+begin_change(tp_op *call, tp_txn *txn, const char *table, uint64_t page, tp_error *err)
 {
     tp_status rc = begin_on_pages(call, txn, table, err);
     if (rc == TP_OK)
@@ -382,7 +381,7 @@ begin_change(tp_call *call, tp_txn *txn, const char *table, uint64_t page, tp_er
 }
 
 static tp_status
-change_page(tp_call *call, const raw_change *change, tp_lsn *lsn_out, tp_error *err)
+change_page(tp_op *call, const raw_change *change, tp_lsn *lsn_out, tp_error *err)
 {
     tp_locker *locker = tp_txn_locker(call->txn);
     tp_page_object room;
@@ -402,7 +401,7 @@ tp_status
 tp_buf_write(tp_txn *txn, const char *table, uint64_t page, uint64_t offset, tp_bytes bytes,
              tp_lsn *lsn_out, tp_error *err)
 {
-    tp_call call;
+    tp_op call;
     tp_status rc = begin_change(&call, txn, table, page, err);
     if (rc == TP_OK && (offset > TP_PAGE_BYTES || bytes.size > TP_PAGE_BYTES - offset))
         rc = tp_fail(err, TP_INVALID,
@@ -412,7 +411,7 @@ tp_buf_write(tp_txn *txn, const char *table, uint64_t page, uint64_t offset, tp_
         rc = change_page(&call,
                          &(raw_change){TP_ENTRY_RAW_WRITE, (uint32_t)page, offset, .data = bytes},
                          lsn_out, err);
-    return tp_call_end(&call, rc, err);
+    return tp_op_end(&call, rc, err);
 }
 
 static tp_status
@@ -428,7 +427,7 @@ tp_status
 tp_log_update(tp_txn *txn, const char *table, uint64_t page, const char *type, tp_bytes data,
               tp_lsn *lsn_out, tp_error *err)
 {
-    tp_call call;
+    tp_op call;
     tp_status rc = begin_change(&call, txn, table, page, err);
     if (rc == TP_OK)
         rc = check_labelled(type, data, err);
@@ -438,11 +437,11 @@ tp_log_update(tp_txn *txn, const char *table, uint64_t page, const char *type, t
         rc = change_page(
             &call, &(raw_change){TP_ENTRY_RAW_UPDATE, (uint32_t)page, 0, tp_bytes_text(type), data},
             lsn_out, err);
-    return tp_call_end(&call, rc, err);
+    return tp_op_end(&call, rc, err);
 }
 
 static tp_status
-append_note(tp_call *call, const char *type, tp_bytes data, tp_lsn *lsn_out, tp_error *err)
+append_note(tp_op *call, const char *type, tp_bytes data, tp_lsn *lsn_out, tp_error *err)
 {
     if (tp_txn_locker(call->txn) == NULL)
         return tp_fail(err, TP_INVALID, "an unprotected database has no log");
@@ -458,11 +457,11 @@ append_note(tp_call *call, const char *type, tp_bytes data, tp_lsn *lsn_out, tp_
 tp_status
 tp_log_append(tp_txn *txn, const char *type, tp_bytes data, tp_lsn *lsn_out, tp_error *err)
 {
-    tp_call call;
-    tp_status rc = tp_call_begin(&call, txn, err);
+    tp_op call;
+    tp_status rc = tp_op_begin(&call, txn, err);
     if (rc == TP_OK)
         rc = check_labelled(type, data, err);
     if (rc == TP_OK)
         rc = tp_txn_check_writable(txn, err);
-    return tp_call_end(&call, rc == TP_OK ? append_note(&call, type, data, lsn_out, err) : rc, err);
+    return tp_op_end(&call, rc == TP_OK ? append_note(&call, type, data, lsn_out, err) : rc, err);
 }

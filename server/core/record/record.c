@@ -11,7 +11,7 @@ typedef struct record_key {
 } record_key;
 
 static TP_SELDOM tp_status
-fail_key(const tp_call *call, tp_status code, const char *verb, tp_value key, tp_error *err)
+fail_key(const tp_op *call, tp_status code, const char *verb, tp_value key, tp_error *err)
 {
     char shown[100];
     if (tp_type_numeric(key.type))
@@ -23,7 +23,7 @@ fail_key(const tp_call *call, tp_status code, const char *verb, tp_value key, tp
 }
 
 static tp_status
-lock_key(tp_call *call, tp_value value, tp_lock_mode mode, record_key *key, tp_error *err)
+lock_key(tp_op *call, tp_value value, tp_lock_mode mode, record_key *key, tp_error *err)
 {
     const tp_table *table = call->table;
     tp_scalar scalar;
@@ -35,12 +35,12 @@ lock_key(tp_call *call, tp_value value, tp_lock_mode mode, record_key *key, tp_e
         key->room, table->schema.duplicates
                        ? tp_emit_component(key->room, scalar.bytes, table->schema.key)
                        : tp_emit_key(key->room, scalar.bytes, table->schema.key));
-    return tp_call_lock_key(call, table->space, key->stored, mode, err);
+    return tp_op_lock_key(call, table->space, key->stored, mode, err);
 }
 
 /* With duplicates, point key at its first record; if it has none, at the place for one. */
 static tp_status
-choose_first(tp_call *call, record_key *key, tp_error *err)
+choose_first(tp_op *call, record_key *key, tp_error *err)
 {
     if (!call->table->schema.duplicates)
         return TP_OK;
@@ -55,7 +55,7 @@ choose_first(tp_call *call, record_key *key, tp_error *err)
 
 /* Point the key of a table with duplicates at a place after all of its records. */
 static tp_status
-choose_next(tp_call *call, record_key *key, tp_error *err)
+choose_next(tp_op *call, record_key *key, tp_error *err)
 {
     size_t group_size = key->stored.size;
     tp_bytes last;
@@ -93,7 +93,7 @@ check_size(const tp_table *table, tp_bytes record, tp_error *err)
 
 /* Encode a whole value or, given the old record, some of its fields. */
 static tp_status
-encode(tp_call *call, const tp_bytes *old, tp_value value, tp_scalar *record_out, tp_error *err)
+encode(tp_op *call, const tp_bytes *old, tp_value value, tp_scalar *record_out, tp_error *err)
 {
     const tp_table *table = call->table;
     tp_workspace *workspace = call->workspace;
@@ -111,7 +111,7 @@ encode(tp_call *call, const tp_bytes *old, tp_value value, tp_scalar *record_out
 
 /* The record about to be changed.  *old_out is NULL if there is none, or else points to *room. */
 static tp_status
-read_old(tp_call *call, tp_bytes key, tp_bytes *room, const tp_bytes **old_out, tp_error *err)
+read_old(tp_op *call, tp_bytes key, tp_bytes *room, const tp_bytes **old_out, tp_error *err)
 {
     tp_vector *buffer = &call->workspace->old_record;
     bool found = false;
@@ -123,7 +123,7 @@ read_old(tp_call *call, tp_bytes key, tp_bytes *room, const tp_bytes **old_out, 
 }
 
 static tp_status
-replace(tp_call *call, tp_bytes key, const tp_bytes *old, tp_bytes record, tp_error *err)
+replace(tp_op *call, tp_bytes key, const tp_bytes *old, tp_bytes record, tp_error *err)
 {
     tp_status rc = old != NULL ? TP_OK : tp_store_check_key(call, key, err);
     if (rc == TP_OK)
@@ -133,7 +133,7 @@ replace(tp_call *call, tp_bytes key, const tp_bytes *old, tp_bytes record, tp_er
 
 /* Only an index needs to know what was there. */
 static tp_status
-overwrite(tp_call *call, tp_bytes key, tp_bytes record, tp_error *err)
+overwrite(tp_op *call, tp_bytes key, tp_bytes record, tp_error *err)
 {
     tp_bytes room;
     const tp_bytes *old = NULL;
@@ -142,7 +142,7 @@ overwrite(tp_call *call, tp_bytes key, tp_bytes record, tp_error *err)
 }
 
 static tp_status
-erase(tp_call *call, tp_bytes key, bool *found_out, tp_error *err)
+erase(tp_op *call, tp_bytes key, bool *found_out, tp_error *err)
 {
     tp_bytes room;
     const tp_bytes *old = NULL;
@@ -155,7 +155,7 @@ erase(tp_call *call, tp_bytes key, bool *found_out, tp_error *err)
 /* ---- Get ---- */
 
 static tp_status
-get(tp_call *call, tp_value wanted, tp_lock_mode mode, tp_value *value_out, bool *found_out,
+get(tp_op *call, tp_value wanted, tp_lock_mode mode, tp_value *value_out, bool *found_out,
     tp_error *err)
 {
     tp_workspace *workspace = call->workspace;
@@ -185,14 +185,14 @@ tp_status
 tp_get(tp_txn *txn, const char *table, tp_value key, unsigned flags, tp_value *value_out,
        tp_error *err)
 {
-    tp_call call;
+    tp_op call;
     tp_value value;
     bool for_update = flags & TP_FOR_UPDATE, found = false;
     tp_status rc =
-        tp_call_begin_records(&call, txn, table, for_update ? TP_LOCK_IX : TP_LOCK_IS, err);
+        tp_op_begin_records(&call, txn, table, for_update ? TP_LOCK_IX : TP_LOCK_IS, err);
     if (rc == TP_OK)
         rc = get(&call, key, for_update ? TP_LOCK_X : TP_LOCK_S, &value, &found, err);
-    rc = tp_call_end(&call, rc, err);
+    rc = tp_op_end(&call, rc, err);
     if (rc == TP_OK && found && value_out != NULL)
         *value_out = value;
     return rc == TP_OK && !found ? TP_NOTFOUND : rc;
@@ -201,7 +201,7 @@ tp_get(tp_txn *txn, const char *table, tp_value key, unsigned flags, tp_value *v
 /* ---- Put, insert and append ---- */
 
 static tp_status
-put(tp_call *call, tp_value given, tp_value value, bool only_new, tp_error *err)
+put(tp_op *call, tp_value given, tp_value value, bool only_new, tp_error *err)
 {
     bool duplicates = call->table->schema.duplicates, exists = false;
     record_key key;
@@ -233,21 +233,21 @@ put(tp_call *call, tp_value given, tp_value value, bool only_new, tp_error *err)
 tp_status
 tp_put(tp_txn *txn, const char *table, tp_value key, tp_value value, tp_error *err)
 {
-    tp_call call;
-    tp_status rc = tp_call_begin_records(&call, txn, table, TP_LOCK_IX, err);
-    return tp_call_end(&call, rc == TP_OK ? put(&call, key, value, false, err) : rc, err);
+    tp_op call;
+    tp_status rc = tp_op_begin_records(&call, txn, table, TP_LOCK_IX, err);
+    return tp_op_end(&call, rc == TP_OK ? put(&call, key, value, false, err) : rc, err);
 }
 
 tp_status
 tp_insert(tp_txn *txn, const char *table, tp_value key, tp_value value, tp_error *err)
 {
-    tp_call call;
-    tp_status rc = tp_call_begin_records(&call, txn, table, TP_LOCK_IX, err);
-    return tp_call_end(&call, rc == TP_OK ? put(&call, key, value, true, err) : rc, err);
+    tp_op call;
+    tp_status rc = tp_op_begin_records(&call, txn, table, TP_LOCK_IX, err);
+    return tp_op_end(&call, rc == TP_OK ? put(&call, key, value, true, err) : rc, err);
 }
 
 static tp_status
-append(tp_call *call, tp_value value, int64_t *number_out, tp_error *err)
+append(tp_op *call, tp_value value, int64_t *number_out, tp_error *err)
 {
     const tp_table *table = call->table;
     if (table->schema.method != TP_RECNO)
@@ -280,16 +280,16 @@ append(tp_call *call, tp_value value, int64_t *number_out, tp_error *err)
 tp_status
 tp_append(tp_txn *txn, const char *table, tp_value value, int64_t *number_out, tp_error *err)
 {
-    tp_call call;
-    tp_status rc = tp_call_begin_records(&call, txn, table, TP_LOCK_IX, err);
-    return tp_call_end(&call, rc == TP_OK ? append(&call, value, number_out, err) : rc, err);
+    tp_op call;
+    tp_status rc = tp_op_begin_records(&call, txn, table, TP_LOCK_IX, err);
+    return tp_op_end(&call, rc == TP_OK ? append(&call, value, number_out, err) : rc, err);
 }
 
 /* ---- Update and increment ---- */
 
 /* Read the record of a locked key, which must exist if the table has fields. */
 static tp_status
-read_to_change(tp_call *call, tp_value given, record_key *key, tp_bytes *room,
+read_to_change(tp_op *call, tp_value given, record_key *key, tp_bytes *room,
                const tp_bytes **old_out, tp_error *err)
 {
     tp_status rc = choose_first(call, key, err);
@@ -301,7 +301,7 @@ read_to_change(tp_call *call, tp_value given, record_key *key, tp_bytes *room,
 }
 
 static tp_status
-change(tp_call *call, tp_bytes key, const tp_bytes *old, tp_value value, tp_error *err)
+change(tp_op *call, tp_bytes key, const tp_bytes *old, tp_value value, tp_error *err)
 {
     tp_scalar record;
     tp_status rc = encode(call, old, value, &record, err);
@@ -309,7 +309,7 @@ change(tp_call *call, tp_bytes key, const tp_bytes *old, tp_value value, tp_erro
 }
 
 static tp_status
-update(tp_call *call, tp_value given, tp_value fields, tp_error *err)
+update(tp_op *call, tp_value given, tp_value fields, tp_error *err)
 {
     if (call->table->schema.value != TP_FIELDS)
         return tp_fail(err, TP_INVALID, "table \"%s\" has no fields to update", call->table->name);
@@ -325,9 +325,9 @@ update(tp_call *call, tp_value given, tp_value fields, tp_error *err)
 tp_status
 tp_update(tp_txn *txn, const char *table, tp_value key, tp_value fields, tp_error *err)
 {
-    tp_call call;
-    tp_status rc = tp_call_begin_records(&call, txn, table, TP_LOCK_IX, err);
-    return tp_call_end(&call, rc == TP_OK ? update(&call, key, fields, err) : rc, err);
+    tp_op call;
+    tp_status rc = tp_op_begin_records(&call, txn, table, TP_LOCK_IX, err);
+    return tp_op_end(&call, rc == TP_OK ? update(&call, key, fields, err) : rc, err);
 }
 
 /* An increment of a value, or of one of its fields. */
@@ -414,7 +414,7 @@ fail_overflow(const counter *self, tp_value addend, tp_error *err)
 
 /* The general way: read the record, and write it back. */
 static TP_APART tp_status
-rewrite_counter(tp_call *call, tp_value given, record_key *key, counter *self, tp_error *err)
+rewrite_counter(tp_op *call, tp_value given, record_key *key, counter *self, tp_error *err)
 {
     tp_bytes room, stored;
     const tp_bytes *old;
@@ -434,7 +434,7 @@ rewrite_counter(tp_call *call, tp_value given, record_key *key, counter *self, t
 }
 
 static tp_status
-increment(tp_call *call, tp_value given, const char *field, tp_value delta, tp_value *sum_out,
+increment(tp_op *call, tp_value given, const char *field, tp_value delta, tp_value *sum_out,
           tp_error *err)
 {
     const tp_table *table = call->table;
@@ -457,17 +457,17 @@ tp_status
 tp_incr(tp_txn *txn, const char *table, tp_value key, const char *field, tp_value delta,
         tp_value *sum_out, tp_error *err)
 {
-    tp_call call;
-    tp_status rc = tp_call_begin_records(&call, txn, table, TP_LOCK_IX, err);
+    tp_op call;
+    tp_status rc = tp_op_begin_records(&call, txn, table, TP_LOCK_IX, err);
     if (rc == TP_OK)
         rc = increment(&call, key, field, delta, sum_out, err);
-    return tp_call_end(&call, rc, err);
+    return tp_op_end(&call, rc, err);
 }
 
 /* ---- Delete ---- */
 
 static tp_status
-erase_all(tp_call *call, tp_value given, uint64_t *count, tp_error *err)
+erase_all(tp_op *call, tp_value given, uint64_t *count, tp_error *err)
 {
     record_key key;
     tp_status rc = lock_key(call, given, TP_LOCK_X, &key, err);
@@ -489,30 +489,30 @@ erase_all(tp_call *call, tp_value given, uint64_t *count, tp_error *err)
 tp_status
 tp_delete(tp_txn *txn, const char *table, tp_value key, uint64_t *count_out, tp_error *err)
 {
-    tp_call call;
+    tp_op call;
     uint64_t count = 0;
-    tp_status rc = tp_call_begin_records(&call, txn, table, TP_LOCK_IX, err);
+    tp_status rc = tp_op_begin_records(&call, txn, table, TP_LOCK_IX, err);
     if (rc == TP_OK)
         rc = erase_all(&call, key, &count, err);
     if (rc == TP_OK && count_out != NULL)
         *count_out = count;
-    return tp_call_end(&call, rc, err);
+    return tp_op_end(&call, rc, err);
 }
 
 /* ---- By position ---- */
 
 static tp_status
-lock_position(tp_call *call, tp_bytes position, tp_bytes *key_out, tp_error *err)
+lock_position(tp_op *call, tp_bytes position, tp_bytes *key_out, tp_error *err)
 {
     const tp_table *table = call->table;
     tp_status rc = tp_position_key(table, position, false, key_out, err);
     if (rc != TP_OK)
         return rc;
-    return tp_call_lock_key(call, table->space, tp_store_lock_key(table, *key_out), TP_LOCK_X, err);
+    return tp_op_lock_key(call, table->space, tp_store_lock_key(table, *key_out), TP_LOCK_X, err);
 }
 
 static tp_status
-put_at(tp_call *call, tp_bytes position, tp_value value, tp_error *err)
+put_at(tp_op *call, tp_bytes position, tp_value value, tp_error *err)
 {
     tp_bytes key;
     tp_scalar record;
@@ -531,23 +531,23 @@ put_at(tp_call *call, tp_bytes position, tp_value value, tp_error *err)
 tp_status
 tp_put_at(tp_txn *txn, const char *table, tp_bytes position, tp_value value, tp_error *err)
 {
-    tp_call call;
-    tp_status rc = tp_call_begin_records(&call, txn, table, TP_LOCK_IX, err);
-    return tp_call_end(&call, rc == TP_OK ? put_at(&call, position, value, err) : rc, err);
+    tp_op call;
+    tp_status rc = tp_op_begin_records(&call, txn, table, TP_LOCK_IX, err);
+    return tp_op_end(&call, rc == TP_OK ? put_at(&call, position, value, err) : rc, err);
 }
 
 tp_status
 tp_delete_at(tp_txn *txn, const char *table, tp_bytes position, uint64_t *count_out, tp_error *err)
 {
-    tp_call call;
+    tp_op call;
     tp_bytes key;
     bool found = false;
-    tp_status rc = tp_call_begin_records(&call, txn, table, TP_LOCK_IX, err);
+    tp_status rc = tp_op_begin_records(&call, txn, table, TP_LOCK_IX, err);
     if (rc == TP_OK)
         rc = lock_position(&call, position, &key, err);
     if (rc == TP_OK)
         rc = erase(&call, key, &found, err);
     if (rc == TP_OK && count_out != NULL)
         *count_out = found;
-    return tp_call_end(&call, rc, err);
+    return tp_op_end(&call, rc, err);
 }

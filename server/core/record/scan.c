@@ -33,7 +33,7 @@ typedef struct item {
 } item;
 
 typedef struct scan {
-    tp_call *call;
+    tp_op *call;
     tp_space *space;
     bool in_index;
     bool grouped; /* Its keys start with a component, of this type. */
@@ -47,25 +47,25 @@ typedef struct scan {
 } scan;
 
 static tp_bytes
-bytes_at(const tp_call *call, extent part)
+bytes_at(const tp_op *call, extent part)
 {
     return tp_bytes_of(call->workspace->bytes.data + part.at, part.size);
 }
 
 static item *
-items_of(const tp_call *call)
+items_of(const tp_op *call)
 {
     return (void *)call->workspace->items.data;
 }
 
 static size_t
-item_count(const tp_call *call)
+item_count(const tp_op *call)
 {
     return call->workspace->items.size / sizeof(item);
 }
 
 static tp_bytes
-scanned_key(const tp_call *call, const item *row)
+scanned_key(const tp_op *call, const item *row)
 {
     return tp_bytes_after(bytes_at(call, row->position), 1);
 }
@@ -148,7 +148,7 @@ pass(scan *state, tp_bytes key)
 }
 
 static void
-scan_init(scan *state, tp_call *call)
+scan_init(scan *state, tp_op *call)
 {
     const tp_table *table = call->table;
     memset(state, 0, offsetof(scan, left));
@@ -236,7 +236,7 @@ gather_cell(void *context, const tp_cell *cell)
 static tp_status
 gather(scan *state, const tp_span *span, tp_error *err)
 {
-    tp_call *call = state->call;
+    tp_op *call = state->call;
     state->more = false;
     tp_status rc =
         state->in_index
@@ -252,15 +252,15 @@ lock_covered(scan *state, tp_span span, tp_error *err)
     size_t component = state->groups_locked ? tp_component_size(span.low, state->type) : 0;
     if (component > 0 && !tp_span_empty(&span))
         span.low.size = component;
-    return tp_call_lock_span(state->call, state->space, &span,
-                             state->for_update ? TP_LOCK_U : TP_LOCK_S, err);
+    return tp_op_lock_span(state->call, state->space, &span,
+                           state->for_update ? TP_LOCK_U : TP_LOCK_S, err);
 }
 
 /* Gather and lock what fits of the span that is left.  May come out short if it had to wait. */
 static tp_status
 gather_locked(scan *state, tp_error *err)
 {
-    tp_call *call = state->call;
+    tp_op *call = state->call;
     tp_workspace *workspace = call->workspace;
     size_t items_size = workspace->items.size, bytes_size = workspace->bytes.size;
     uint64_t changes = tp_space_changes(state->space);
@@ -310,7 +310,7 @@ fail_keys(const scan *state, tp_error *err)
 static tp_status
 complete(scan *state, item *row, tp_error *err)
 {
-    tp_call *call = state->call;
+    tp_op *call = state->call;
     const tp_table *table = call->table;
     tp_vector *bytes = &call->workspace->bytes;
     if (state->in_index) {
@@ -322,9 +322,8 @@ complete(scan *state, item *row, tp_error *err)
 
     tp_status rc = TP_OK;
     if (state->in_index || state->for_update)
-        rc =
-            tp_call_lock_key(call, table->space, tp_store_lock_key(table, bytes_at(call, row->key)),
-                             state->for_update ? TP_LOCK_X : TP_LOCK_S, err);
+        rc = tp_op_lock_key(call, table->space, tp_store_lock_key(table, bytes_at(call, row->key)),
+                            state->for_update ? TP_LOCK_X : TP_LOCK_S, err);
     if (rc != TP_OK || (!state->in_index && !row->large))
         return rc;
 
@@ -344,7 +343,7 @@ complete(scan *state, item *row, tp_error *err)
 static tp_status
 complete_all(scan *state, tp_error *err)
 {
-    tp_call *call = state->call;
+    tp_op *call = state->call;
     size_t gathered = call->workspace->bytes.size;
     tp_status rc = TP_OK;
     for (size_t i = 0; rc == TP_OK && i < item_count(call); i++) {
@@ -390,7 +389,7 @@ decode_key(const tp_schema *schema, tp_bytes stored, uint8_t **room, tp_value *k
 static tp_status
 make_rows(scan *state, tp_rows *rows_out, tp_error *err)
 {
-    tp_call *call = state->call;
+    tp_op *call = state->call;
     tp_workspace *workspace = call->workspace;
     const tp_schema *schema = &call->table->schema;
     size_t count = item_count(call), key_bytes = 0;
@@ -421,7 +420,7 @@ make_rows(scan *state, tp_rows *rows_out, tp_error *err)
 /* ---- The calls ---- */
 
 static tp_status
-run_scan(tp_call *call, const tp_scan_options *options, tp_rows *rows_out, tp_error *err)
+run_scan(tp_op *call, const tp_scan_options *options, tp_rows *rows_out, tp_error *err)
 {
     scan state;
     scan_init(&state, call);
@@ -444,14 +443,14 @@ tp_scan(tp_txn *txn, const char *table, const tp_scan_options *options, tp_rows 
 {
     static const tp_scan_options everything = {0};
     options = options != NULL ? options : &everything;
-    tp_call call;
-    tp_status rc = tp_call_begin_records(&call, txn, table,
-                                         options->for_update ? TP_LOCK_IX : TP_LOCK_IS, err);
-    return tp_call_end(&call, rc == TP_OK ? run_scan(&call, options, rows_out, err) : rc, err);
+    tp_op call;
+    tp_status rc =
+        tp_op_begin_records(&call, txn, table, options->for_update ? TP_LOCK_IX : TP_LOCK_IS, err);
+    return tp_op_end(&call, rc == TP_OK ? run_scan(&call, options, rows_out, err) : rc, err);
 }
 
 tp_status
-tp_call_each_record(tp_call *call, tp_record_handler *handle, void *context, tp_error *err)
+tp_op_each_record(tp_op *call, tp_record_handler *handle, void *context, tp_error *err)
 {
     scan state;
     tp_status rc;
@@ -484,12 +483,12 @@ count_cell(void *context, const tp_cell *cell)
 tp_status
 tp_count(tp_txn *txn, const char *table, uint64_t *count_out, tp_error *err)
 {
-    tp_call call;
+    tp_op call;
     uint64_t count = 0;
-    tp_status rc = tp_call_begin_records(&call, txn, table, TP_LOCK_S, err);
+    tp_status rc = tp_op_begin_records(&call, txn, table, TP_LOCK_S, err);
     if (rc == TP_OK)
         rc = tp_store_visit(&call, &(tp_span){.endless = true}, false, count_cell, &count, err);
     if (rc == TP_OK && count_out != NULL)
         *count_out = count;
-    return tp_call_end(&call, rc, err);
+    return tp_op_end(&call, rc, err);
 }

@@ -57,7 +57,7 @@ tp_position_key(const tp_table *table, tp_bytes position, bool in_index, tp_byte
 }
 
 tp_status
-tp_store_fail(const tp_call *call, const tp_space *space, const char *fault, tp_error *err)
+tp_store_fail(const tp_op *call, const tp_space *space, const char *fault, tp_error *err)
 {
     char name[TP_FILE_NAME_BYTES];
     tp_file_name(name, TP_DATA_PREFIX, tp_space_id(space));
@@ -67,7 +67,7 @@ tp_store_fail(const tp_call *call, const tp_space *space, const char *fault, tp_
 }
 
 tp_status
-tp_store_decode(const tp_call *call, tp_bytes record, tp_field *fields, tp_value *value_out,
+tp_store_decode(const tp_op *call, tp_bytes record, tp_field *fields, tp_value *value_out,
                 tp_error *err)
 {
     if (tp_record_decode(&call->table->schema, record, fields, value_out))
@@ -78,7 +78,7 @@ tp_store_decode(const tp_call *call, tp_bytes record, tp_field *fields, tp_value
 /* ---- Records ---- */
 
 static bool
-is_recno(const tp_call *call)
+is_recno(const tp_op *call)
 {
     return call->table->schema.method == TP_RECNO;
 }
@@ -94,7 +94,7 @@ number_of(tp_bytes key, bool *longer_out)
 }
 
 tp_status
-tp_store_get(tp_call *call, tp_bytes key, tp_vector *value, bool *found_out, tp_error *err)
+tp_store_get(tp_op *call, tp_bytes key, tp_vector *value, bool *found_out, tp_error *err)
 {
     if (!is_recno(call))
         return tp_btree_get(call->txn, call->table->space, key, value, found_out, err);
@@ -103,7 +103,7 @@ tp_store_get(tp_call *call, tp_bytes key, tp_vector *value, bool *found_out, tp_
 }
 
 tp_status
-tp_store_check_key(tp_call *call, tp_bytes key, tp_error *err)
+tp_store_check_key(tp_op *call, tp_bytes key, tp_error *err)
 {
     if (!is_recno(call))
         return TP_OK;
@@ -120,7 +120,7 @@ tp_store_check_key(tp_call *call, tp_bytes key, tp_error *err)
 }
 
 tp_status
-tp_store_put(tp_call *call, tp_bytes key, tp_bytes value, tp_error *err)
+tp_store_put(tp_op *call, tp_bytes key, tp_bytes value, tp_error *err)
 {
     call->use->wrote = true;
     if (!is_recno(call))
@@ -130,7 +130,7 @@ tp_store_put(tp_call *call, tp_bytes key, tp_bytes value, tp_error *err)
 }
 
 tp_status
-tp_store_patch(tp_call *call, tp_bytes key, tp_patcher *patcher, void *context, bool *patched_out,
+tp_store_patch(tp_op *call, tp_bytes key, tp_patcher *patcher, void *context, bool *patched_out,
                tp_error *err)
 {
     *patched_out = false;
@@ -143,7 +143,7 @@ tp_store_patch(tp_call *call, tp_bytes key, tp_patcher *patcher, void *context, 
 }
 
 tp_status
-tp_store_delete(tp_call *call, tp_bytes key, bool *found_out, tp_error *err)
+tp_store_delete(tp_op *call, tp_bytes key, bool *found_out, tp_error *err)
 {
     call->use->wrote = true;
     if (!is_recno(call))
@@ -170,7 +170,7 @@ visit_numbered(void *context, uint64_t number, tp_bytes value)
 }
 
 tp_status
-tp_store_visit(tp_call *call, const tp_span *span, bool reverse, tp_cell_visitor *visit,
+tp_store_visit(tp_op *call, const tp_span *span, bool reverse, tp_cell_visitor *visit,
                void *context, tp_error *err)
 {
     if (!is_recno(call))
@@ -202,7 +202,7 @@ keep_first(void *context, const tp_cell *cell)
 }
 
 tp_status
-tp_store_find_in_group(tp_call *call, tp_space *space, tp_bytes group, bool last, uint8_t *room,
+tp_store_find_in_group(tp_op *call, tp_space *space, tp_bytes group, bool last, uint8_t *room,
                        tp_bytes *key_out, tp_error *err)
 {
     uint8_t above[TP_BTREE_KEY_BYTES_MAX];

@@ -124,26 +124,26 @@ tp_table_recno(const tp_table *table)
 /* ---- access.c ---- */
 
 /* One public call. */
-typedef struct tp_call {
+typedef struct tp_op {
     tp_txn *txn;
     tp_workspace *workspace;
     tp_use *use; /* Of the table last opened, or NULL. */
     const tp_table *table;
-} tp_call;
+} tp_op;
 
-/* Whatever these two return, finish with tp_call_end(), and return what that does. */
-tp_status tp_call_begin(tp_call *call, tp_txn *txn, tp_error *err);
+/* Whatever these two return, finish with tp_op_end(), and return what that does. */
+tp_status tp_op_begin(tp_op *call, tp_txn *txn, tp_error *err);
 
 /* Also opens a table of records, in TP_LOCK_IS or TP_LOCK_S to read, TP_LOCK_IX to write. */
-tp_status tp_call_begin_records(tp_call *call, tp_txn *txn, const char *name, tp_lock_mode mode,
-                                tp_error *err);
-tp_status tp_call_end(tp_call *call, tp_status rc, tp_error *err);
+tp_status tp_op_begin_records(tp_op *call, tp_txn *txn, const char *name, tp_lock_mode mode,
+                              tp_error *err);
+tp_status tp_op_end(tp_op *call, tp_status rc, tp_error *err);
 
 /* Lock a table to the end, and find it.  With TP_LOCK_NONE it must be locked by hand already. */
-tp_status tp_call_open(tp_call *call, const char *name, tp_lock_mode mode, tp_error *err);
+tp_status tp_op_open(tp_op *call, const char *name, tp_lock_mode mode, tp_error *err);
 
 /* The same for a table whose files must be there. */
-tp_status tp_call_open_whole(tp_call *call, const char *name, tp_lock_mode mode, tp_error *err);
+tp_status tp_op_open_whole(tp_op *call, const char *name, tp_lock_mode mode, tp_error *err);
 
 /* The family's use of a table, or NULL. */
 tp_use *tp_workspace_use(const tp_workspace *workspace, const char *name);
@@ -158,10 +158,10 @@ void tp_workspace_unpin(tp_workspace *workspace, size_t pin);
 void tp_workspace_free(tp_workspace *workspace);
 
 /* These may escalate to a lock on the whole table. */
-tp_status tp_call_lock_key(tp_call *call, tp_space *space, tp_bytes key, tp_lock_mode mode,
-                           tp_error *err);
-tp_status tp_call_lock_span(tp_call *call, tp_space *space, const tp_span *span, tp_lock_mode mode,
-                            tp_error *err);
+tp_status tp_op_lock_key(tp_op *call, tp_space *space, tp_bytes key, tp_lock_mode mode,
+                         tp_error *err);
+tp_status tp_op_lock_span(tp_op *call, tp_space *space, const tp_span *span, tp_lock_mode mode,
+                          tp_error *err);
 
 /* The end of the last commit that changed the table or its definition. */
 tp_lsn tp_table_last_commit(const tp_table *table);
@@ -179,29 +179,27 @@ tp_bytes tp_store_lock_key(const tp_table *table, tp_bytes key);
 const char *tp_key_show(tp_bytes key, tp_type type, char *text, size_t text_size);
 
 /* value may be NULL. */
-tp_status tp_store_get(tp_call *call, tp_bytes key, tp_vector *value, bool *found_out,
-                       tp_error *err);
+tp_status tp_store_get(tp_op *call, tp_bytes key, tp_vector *value, bool *found_out, tp_error *err);
 
 /* Before a put of a key that may be new: TP_NOTFOUND if it lies past a recno table's end. */
-tp_status tp_store_check_key(tp_call *call, tp_bytes key, tp_error *err);
-tp_status tp_store_put(tp_call *call, tp_bytes key, tp_bytes value, tp_error *err);
+tp_status tp_store_check_key(tp_op *call, tp_bytes key, tp_error *err);
+tp_status tp_store_put(tp_op *call, tp_bytes key, tp_bytes value, tp_error *err);
 
 /* As tp_btree_patch(); in a recno table it does nothing. */
-tp_status tp_store_patch(tp_call *call, tp_bytes key, tp_patcher *patcher, void *context,
+tp_status tp_store_patch(tp_op *call, tp_bytes key, tp_patcher *patcher, void *context,
                          bool *patched_out, tp_error *err);
-tp_status tp_store_delete(tp_call *call, tp_bytes key, bool *found_out, tp_error *err);
-tp_status tp_store_visit(tp_call *call, const tp_span *span, bool reverse, tp_cell_visitor *visit,
+tp_status tp_store_delete(tp_op *call, tp_bytes key, bool *found_out, tp_error *err);
+tp_status tp_store_visit(tp_op *call, const tp_span *span, bool reverse, tp_cell_visitor *visit,
                          void *context, tp_error *err);
 
 /* In a B-tree, copy into room the first or last key that starts with group; empty if none does. */
-tp_status tp_store_find_in_group(tp_call *call, tp_space *space, tp_bytes group, bool last,
+tp_status tp_store_find_in_group(tp_op *call, tp_space *space, tp_bytes group, bool last,
                                  uint8_t *room, tp_bytes *key_out, tp_error *err);
 
 /* Decode a stored record, with room for its fields, or blame the table's file. */
-tp_status tp_store_decode(const tp_call *call, tp_bytes record, tp_field *fields,
-                          tp_value *value_out, tp_error *err);
-tp_status tp_store_fail(const tp_call *call, const tp_space *space, const char *fault,
-                        tp_error *err);
+tp_status tp_store_decode(const tp_op *call, tp_bytes record, tp_field *fields, tp_value *value_out,
+                          tp_error *err);
+tp_status tp_store_fail(const tp_op *call, const tp_space *space, const char *fault, tp_error *err);
 
 /* The position of a row is one of these, then its key in the table or the index. */
 enum {
@@ -216,10 +214,9 @@ tp_status tp_position_key(const tp_table *table, tp_bytes position, bool in_inde
 /* ---- scan.c ---- */
 
 /* Give every record of a locked table to a function that may wait. */
-typedef tp_status tp_record_handler(tp_call *call, void *context, tp_bytes key, tp_bytes record,
+typedef tp_status tp_record_handler(tp_op *call, void *context, tp_bytes key, tp_bytes record,
                                     tp_error *err);
-tp_status tp_call_each_record(tp_call *call, tp_record_handler *handle, void *context,
-                              tp_error *err);
+tp_status tp_op_each_record(tp_op *call, tp_record_handler *handle, void *context, tp_error *err);
 
 /* ---- index.c ---- */
 
@@ -229,10 +226,10 @@ tp_status tp_index_find(const tp_table *table, const char *name, size_t *place_o
 bool tp_table_indexes_field(const tp_table *table, size_t field);
 
 /* Before a record changes from before to after, either of which may be NULL. */
-tp_status tp_indexes_update(tp_call *call, tp_bytes key, const tp_bytes *before,
+tp_status tp_indexes_update(tp_op *call, tp_bytes key, const tp_bytes *before,
                             const tp_bytes *after, tp_error *err);
-tp_status tp_index_build(tp_call *call, size_t place, tp_error *err);
-tp_status tp_index_verify(tp_call *call, size_t place, tp_verify_totals *totals, tp_error *err);
+tp_status tp_index_build(tp_op *call, size_t place, tp_error *err);
+tp_status tp_index_verify(tp_op *call, size_t place, tp_verify_totals *totals, tp_error *err);
 
 /* ---- handlock.c ---- */
 

@@ -80,7 +80,7 @@ check_schema(const char *name, const tp_schema *schema, tp_error *err)
 
 /* Whoever lists the tables reads the catalog as a whole; creating and dropping write to it. */
 static tp_status
-lock_catalog(tp_call *call, tp_lock_mode mode, tp_error *err)
+lock_catalog(tp_op *call, tp_lock_mode mode, tp_error *err)
 {
     tp_lock_object object = tp_table_object(TP_CATALOG_NAME);
     tp_status rc = tp_txn_lock(call->txn, &object, mode, err);
@@ -89,16 +89,16 @@ lock_catalog(tp_call *call, tp_lock_mode mode, tp_error *err)
 }
 
 static tp_status
-open_to_define(tp_call *call, const char *name, tp_error *err)
+open_to_define(tp_op *call, const char *name, tp_error *err)
 {
-    tp_status rc = tp_call_open(call, name, TP_LOCK_X, err);
+    tp_status rc = tp_op_open(call, name, TP_LOCK_X, err);
     if (rc == TP_OK && strchr(name, ':') != NULL)
         return tp_fail(err, TP_INVALID, "table \"%s\" is built in, and cannot be changed", name);
     return rc == TP_OK ? lock_catalog(call, TP_LOCK_IX, err) : rc;
 }
 
 static tp_status
-add_table(tp_call *call, const char *name, const tp_schema *schema, tp_error *err)
+add_table(tp_op *call, const char *name, const tp_schema *schema, tp_error *err)
 {
     tp_txns *txns = tp_txn_manager(call->txn);
     tp_space *space;
@@ -120,7 +120,7 @@ add_table(tp_call *call, const char *name, const tp_schema *schema, tp_error *er
     if (schema->field_count > 0)
         definition.schema.value = TP_FIELDS;
     rc = tp_table_store(call->txn, call->workspace, name, &definition, err);
-    if (rc == TP_OK && (rc = tp_call_open(call, name, TP_LOCK_X, err)) == TP_OK)
+    if (rc == TP_OK && (rc = tp_op_open(call, name, TP_LOCK_X, err)) == TP_OK)
         call->use->redefined = call->use->wrote = true;
     return rc;
 }
@@ -130,28 +130,28 @@ add_table(tp_call *call, const char *name, const tp_schema *schema, tp_error *er
  * there must not make us wait for its users, nor may two creators deadlock by both upgrading.
  */
 static tp_status
-claim_name(tp_call *call, const char *name, tp_error *err)
+claim_name(tp_op *call, const char *name, tp_error *err)
 {
     tp_lock_object object = tp_table_object(name);
     tp_locker *locker = tp_txn_locker(call->txn);
     if (locker == NULL || tp_locker_mode(locker, &object, TP_HOLD_BY_HAND) != TP_LOCK_NONE ||
         tp_locker_mode(locker, &object, TP_HOLD_TO_END) != TP_LOCK_NONE) {
-        tp_status rc = tp_call_open(call, name, TP_LOCK_IS, err);
-        return rc == TP_NOTABLE ? tp_call_open(call, name, TP_LOCK_X, err) : rc;
+        tp_status rc = tp_op_open(call, name, TP_LOCK_IS, err);
+        return rc == TP_NOTABLE ? tp_op_open(call, name, TP_LOCK_X, err) : rc;
     }
 
     tp_lock_wait wait = tp_txn_lock_wait(call->txn, TP_TIMEOUT_DEFAULT);
     tp_status rc = tp_locker_lock(locker, &object, TP_LOCK_IS, TP_HOLD_BY_HAND, &wait, err);
     if (rc == TP_OK)
-        rc = tp_call_open(call, name, TP_LOCK_NONE, err);
+        rc = tp_op_open(call, name, TP_LOCK_NONE, err);
     if (rc == TP_OK)
-        rc = tp_call_open(call, name, TP_LOCK_IS, err);
+        rc = tp_op_open(call, name, TP_LOCK_IS, err);
     tp_locker_weaken(locker, &object, TP_LOCK_NONE);
-    return rc == TP_NOTABLE ? tp_call_open(call, name, TP_LOCK_X, err) : rc;
+    return rc == TP_NOTABLE ? tp_op_open(call, name, TP_LOCK_X, err) : rc;
 }
 
 static tp_status
-create(tp_call *call, const char *name, const tp_schema *schema, bool if_not_exists, tp_error *err)
+create(tp_op *call, const char *name, const tp_schema *schema, bool if_not_exists, tp_error *err)
 {
     tp_status rc = check_new_name("table", name, err);
     if (rc == TP_OK)
@@ -171,21 +171,21 @@ tp_status
 tp_create(tp_txn *txn, const char *table, const tp_schema *schema, bool if_not_exists,
           tp_error *err)
 {
-    tp_call call;
-    tp_status rc = tp_call_begin(&call, txn, err);
+    tp_op call;
+    tp_status rc = tp_op_begin(&call, txn, err);
     if (rc == TP_OK)
         rc = create(&call, table, schema != NULL ? schema : &(tp_schema){0}, if_not_exists, err);
-    return tp_call_end(&call, rc, err);
+    return tp_op_end(&call, rc, err);
 }
 
 static tp_status
-drop_space(tp_call *call, tp_space *space, tp_error *err)
+drop_space(tp_op *call, tp_space *space, tp_error *err)
 {
     return space == NULL ? TP_OK : tp_space_drop(call->txn, space, err);
 }
 
 static tp_status
-drop(tp_call *call, const char *name, tp_error *err)
+drop(tp_op *call, const char *name, tp_error *err)
 {
     tp_status rc = open_to_define(call, name, err);
     if (rc != TP_OK)
@@ -208,17 +208,17 @@ drop(tp_call *call, const char *name, tp_error *err)
 tp_status
 tp_drop(tp_txn *txn, const char *table, tp_error *err)
 {
-    tp_call call;
-    tp_status rc = tp_call_begin(&call, txn, err);
-    return tp_call_end(&call, rc == TP_OK ? drop(&call, table, err) : rc, err);
+    tp_op call;
+    tp_status rc = tp_op_begin(&call, txn, err);
+    return tp_op_end(&call, rc == TP_OK ? drop(&call, table, err) : rc, err);
 }
 
 tp_status
 tp_tables(tp_txn *txn, tp_name_visitor *visit, void *context, tp_error *err)
 {
-    tp_call call;
+    tp_op call;
     tp_vector names = {0};
-    tp_status rc = tp_call_begin(&call, txn, err);
+    tp_status rc = tp_op_begin(&call, txn, err);
     if (rc == TP_OK)
         rc = lock_catalog(&call, TP_LOCK_S, err);
     if (rc == TP_OK)
@@ -226,7 +226,7 @@ tp_tables(tp_txn *txn, tp_name_visitor *visit, void *context, tp_error *err)
     for (size_t at = 0; rc == TP_OK && at < names.size; at += strlen((char *)names.data + at) + 1)
         visit(context, (char *)names.data + at);
     tp_vector_free(&names);
-    return tp_call_end(&call, rc, err);
+    return tp_op_end(&call, rc, err);
 }
 
 static tp_status
@@ -242,9 +242,9 @@ add_pages(tp_space *space, tp_table_info *info, tp_error *err)
 }
 
 static tp_status
-describe(tp_call *call, const char *name, tp_table_info *info_out, tp_error *err)
+describe(tp_op *call, const char *name, tp_table_info *info_out, tp_error *err)
 {
-    tp_status rc = tp_call_open_whole(call, name, TP_LOCK_IS, err);
+    tp_status rc = tp_op_open_whole(call, name, TP_LOCK_IS, err);
     if (rc != TP_OK)
         return rc;
     const tp_table *table = call->table;
@@ -263,9 +263,9 @@ describe(tp_call *call, const char *name, tp_table_info *info_out, tp_error *err
 tp_status
 tp_describe(tp_txn *txn, const char *table, tp_table_info *info_out, tp_error *err)
 {
-    tp_call call;
-    tp_status rc = tp_call_begin(&call, txn, err);
-    return tp_call_end(&call, rc == TP_OK ? describe(&call, table, info_out, err) : rc, err);
+    tp_op call;
+    tp_status rc = tp_op_begin(&call, txn, err);
+    return tp_op_end(&call, rc == TP_OK ? describe(&call, table, info_out, err) : rc, err);
 }
 
 /* ---- Indexes ---- */
@@ -314,7 +314,7 @@ check_index(const tp_table *table, const tp_index_info *index, tp_error *err)
 }
 
 static tp_status
-create_index(tp_call *call, const char *name, const tp_index_info *info, tp_error *err)
+create_index(tp_op *call, const char *name, const tp_index_info *info, tp_error *err)
 {
     tp_index index = {0};
     tp_status rc = open_to_define(call, name, err);
@@ -346,15 +346,15 @@ tp_status
 tp_index_create(tp_txn *txn, const char *table, const char *name, const char *field, bool unique,
                 tp_error *err)
 {
-    tp_call call;
-    tp_status rc = tp_call_begin(&call, txn, err);
+    tp_op call;
+    tp_status rc = tp_op_begin(&call, txn, err);
     if (rc == TP_OK)
         rc = create_index(&call, table, &(tp_index_info){name, field, unique}, err);
-    return tp_call_end(&call, rc, err);
+    return tp_op_end(&call, rc, err);
 }
 
 static tp_status
-drop_index(tp_call *call, const char *table, const char *name, tp_error *err)
+drop_index(tp_op *call, const char *table, const char *name, tp_error *err)
 {
     size_t place;
     tp_status rc = open_to_define(call, table, err);
@@ -372,15 +372,15 @@ drop_index(tp_call *call, const char *table, const char *name, tp_error *err)
 tp_status
 tp_index_drop(tp_txn *txn, const char *table, const char *name, tp_error *err)
 {
-    tp_call call;
-    tp_status rc = tp_call_begin(&call, txn, err);
-    return tp_call_end(&call, rc == TP_OK ? drop_index(&call, table, name, err) : rc, err);
+    tp_op call;
+    tp_status rc = tp_op_begin(&call, txn, err);
+    return tp_op_end(&call, rc == TP_OK ? drop_index(&call, table, name, err) : rc, err);
 }
 
 /* ---- Versions ---- */
 
 static tp_status
-version(tp_call *call, const char *name, char *text, tp_error *err)
+version(tp_op *call, const char *name, char *text, tp_error *err)
 {
     tp_locker *locker = tp_txn_locker(call->txn);
     tp_lock_object object = tp_table_object(name);
@@ -393,7 +393,7 @@ version(tp_call *call, const char *name, char *text, tp_error *err)
                        : tp_locker_lock(locker, &object, TP_LOCK_IS, TP_HOLD_TO_END, &never, err);
     if (rc != TP_OK)
         return rc == TP_TIMEOUT ? TP_OK : rc;
-    rc = tp_call_open(call, name, TP_LOCK_IS, err);
+    rc = tp_op_open(call, name, TP_LOCK_IS, err);
     if (rc != TP_OK || locker == NULL || call->use->wrote)
         return rc;
 
@@ -411,15 +411,15 @@ tp_status
 tp_table_version(tp_txn *txn, const char *table, char version_out[TP_TABLE_VERSION_BYTES],
                  tp_error *err)
 {
-    tp_call call;
-    tp_status rc = tp_call_begin(&call, txn, err);
-    return tp_call_end(&call, rc == TP_OK ? version(&call, table, version_out, err) : rc, err);
+    tp_op call;
+    tp_status rc = tp_op_begin(&call, txn, err);
+    return tp_op_end(&call, rc == TP_OK ? version(&call, table, version_out, err) : rc, err);
 }
 
 /* ---- Verifying ---- */
 
 static tp_status
-verify_record(tp_call *call, void *context, tp_bytes key, tp_bytes record, tp_error *err)
+verify_record(tp_op *call, void *context, tp_bytes key, tp_bytes record, tp_error *err)
 {
     (void)context;
     (void)key;
@@ -431,9 +431,9 @@ verify_record(tp_call *call, void *context, tp_bytes key, tp_bytes record, tp_er
 }
 
 static tp_status
-verify_table(tp_call *call, const char *name, tp_verify_totals *totals, tp_error *err)
+verify_table(tp_op *call, const char *name, tp_verify_totals *totals, tp_error *err)
 {
-    tp_status rc = tp_call_open_whole(call, name, TP_LOCK_S, err);
+    tp_status rc = tp_op_open_whole(call, name, TP_LOCK_S, err);
     if (rc != TP_OK)
         return rc;
     const tp_table *table = call->table;
@@ -449,14 +449,14 @@ verify_table(tp_call *call, const char *name, tp_verify_totals *totals, tp_error
              ? tp_btree_verify(call->txn, table->space, totals, err)
              : tp_recno_verify(call->txn, tp_table_recno(table), totals, err);
     if (rc == TP_OK)
-        rc = tp_call_each_record(call, verify_record, NULL, err);
+        rc = tp_op_each_record(call, verify_record, NULL, err);
     for (size_t i = 0; rc == TP_OK && i < table->index_count; i++)
         rc = tp_index_verify(call, i, totals, err);
     return rc;
 }
 
 static tp_status
-verify_builtin(tp_call *call, tp_verify_totals *totals, tp_error *err)
+verify_builtin(tp_op *call, tp_verify_totals *totals, tp_error *err)
 {
     tp_status rc = lock_catalog(call, TP_LOCK_S, err);
     if (rc == TP_OK)
@@ -469,13 +469,13 @@ verify_builtin(tp_call *call, tp_verify_totals *totals, tp_error *err)
 tp_status
 tp_verify(tp_txn *txn, const char *table, tp_verify_totals *totals_out, tp_error *err)
 {
-    tp_call call;
+    tp_op call;
     tp_verify_totals totals = {0};
-    tp_status rc = tp_call_begin(&call, txn, err);
+    tp_status rc = tp_op_begin(&call, txn, err);
     if (rc == TP_OK)
         rc = table == NULL ? verify_builtin(&call, &totals, err)
                            : verify_table(&call, table, &totals, err);
     if (rc == TP_OK && totals_out != NULL)
         *totals_out = totals;
-    return tp_call_end(&call, rc, err);
+    return tp_op_end(&call, rc, err);
 }
