@@ -26,6 +26,14 @@ def test_lock_changes_mode_and_is_released(client, server):
         assert can_lock(other, "name:a:b WRITE") == may_write, line
 
 
+def test_an_increment_that_fails_does_not_keep_a_table_locked(client):
+    given(client, "TP.CREATE - n VALUE int", f"TP.PUT - n k {2**63 - 1}")
+    given(client, "TP.BEGIN t", "TP.LOCK.ACQUIRE t table:n WRITE", "TP.BEGIN c PARENT t")
+    assert replies(client, "TP.INCR c n k 1") == ["INVALID"]
+    given(client, "TP.ABORT c", "TP.LOCK.DOWNGRADE t table:n", "TP.INCR t n k -1")
+    assert replies(client, "TP.LOCK.RELEASE t table:n") == ["INVALID"]
+
+
 def test_misused_locks(client):
     given(client, "TP.CREATE - t TYPE raw")
     for line, code in {

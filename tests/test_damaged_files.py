@@ -106,7 +106,7 @@ class Trial:
     def copy(self, role):
         """The file that plays this role, in a new copy."""
         self.count += 1
-        self.dir = self.scratch / f"db{self.count}"
+        self.dir = self.scratch / f"copy{self.count}"
         shutil.copytree(self.original.dir, self.dir)
         return self.dir / self.original.files[role]
 
@@ -209,6 +209,21 @@ def test_another_databases_file(trial, role):
     shutil.copy(trial.foreign.dir / trial.foreign.files[role], path)
     error = trial.outcome(path)
     assert "another database" in error if error else role not in VITAL
+
+
+@after_a_crash
+def test_the_double_write_file_of_a_database_with_a_longer_log_is_ignored(trial, start_server):
+    other = start_server(*FLAGS)
+    client = other.connect()
+    client("TP.CREATE", "-", "t")
+    while client.stats()["checkpoint_lsn"] < 2 * trial.original.last_lsn:
+        fill(client, *(("TP.PUT", "t", key, f"{client.stats()} {key}") for key in range(50)))
+        client("TP.CHECKPOINT")
+    other.kill()
+
+    path = trial.copy("doublewrite")
+    shutil.copy(other.dir / "doublewrite", path)
+    assert trial.outcome() is None
 
 
 @pytest.mark.parametrize("role", ROLES)
@@ -326,7 +341,19 @@ def test_damage_that_only_undo_would_meet(start_server, originals, scratch):
     assert all(errors)
 
 
-def test_a_torn_page_is_repaired(start_server):
+def repeat_last_bundle(path):
+    """As when a write of it failed but landed, and was made again elsewhere in the ring."""
+    data = path.read_bytes()
+    database_id, salt = data[16:24], data[STAMP : STAMP + 8]
+    starts = [at for at in range(512, len(data), 512) if data[at + 8 : at + 16] == salt]
+    last = max(starts, key=lambda at: struct.unpack_from("<Q", data, at + 16))
+    body = data[last + 4 : last + struct.unpack_from("<I", data, last + 4)[0]]
+    crc = crc32c(database_id + struct.pack("<Q", len(data)) + body)
+    path.write_bytes(data + (struct.pack("<I", crc) + body).ljust(32 * PAGE, b"\0"))
+
+
+@pytest.mark.parametrize("bundle_repeated", [False, True])
+def test_a_torn_page_is_repaired(start_server, bundle_repeated):
     server = start_server(*FLAGS)
     client = server.connect()
     before = data_files(server.dir)
@@ -348,6 +375,8 @@ def test_a_torn_page_is_repaired(start_server):
     assert len(torn) > 50
     for at in torn:
         overwrite(server.dir / name, at, old[at : at + half])
+    if bundle_repeated:
+        repeat_last_bundle(server.dir / "doublewrite")
     client = server.start().connect()
     assert client.stats()["repaired_pages"] == len(torn)
     assert [found for _, found in records(client, "t")] == [value] * 2000

@@ -82,7 +82,8 @@ static const setting table[] = {
      RANGE(1, 30 * DAY_MS)},
 
     {"group-active", "N", COUNT, FIELD(core.group_active),
-     "put flushes off while N transactions run; 0 adapts", RANGE(0, 1000000), .heading = "Group commit"},
+     "put flushes off while N transactions run; 0 adapts", RANGE(0, 1000000),
+     .heading = "Group commit"},
     {"group-waiting", "PERCENT", PERCENT, FIELD(core.group_waiting_percent),
      "until this share of them waits", RANGE(0, 100)},
     {"group-size", "SIZE", BYTES, FIELD(core.group_bytes), "or this much is unflushed",

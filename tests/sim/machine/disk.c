@@ -378,7 +378,7 @@ tp_os_write(int fd, const void *data, size_t size, uint64_t offset)
     bool dying = fuse_burns_out();
     int number = fault_strikes(FAULT_WRITE) ? EIO : 0;
     size_t end = offset + size;
-    if (dying || number != 0)
+    if (dying || (number != 0 && !one_in(4))) /* A write that fails may yet have landed whole. */
         end = (offset + below(size + 1)) / KERNEL_PAGE_BYTES * KERNEL_PAGE_BYTES;
     size_t reached = end > offset ? grow(file, end) : end;
     if (reached < end)

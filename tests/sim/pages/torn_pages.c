@@ -175,7 +175,7 @@ live(void *argument)
     repaired_pages += stats.repaired_pages;
 
     life.change_bytes = TP_PAGE_BYTES >> below(7);
-    faults.odds[one_in(2) ? FAULT_WRITE : FAULT_SYNC] = one_in(4) ? 300 : 0;
+    faults.odds[one_in(2) ? FAULT_WRITE : FAULT_SYNC] = one_in(4) ? 10U << below(6) : 0;
     disk_limit(one_in(4) ? below(300 << 10) : DISK_UNLIMITED);
     fuse_set(between(1, 3000));
     for (int i = 0; i < WRITERS; i++)
