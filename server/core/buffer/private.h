@@ -54,9 +54,9 @@ enum {
 };
 
 typedef struct slab {
+    frame frames[SLAB_FRAMES_MAX];
     struct slab *next;
     size_t count;
-    frame frames[SLAB_FRAMES_MAX];
     _Alignas(TP_BLOCK_BYTES) uint8_t blocks[][TP_BLOCK_BYTES];
 } slab;
 
@@ -148,7 +148,8 @@ tp_pool_batch_pages(const tp_pool *pool)
     return tp_min(pool->batch_max, pool->capacity / 8);
 }
 
-/* How many pages may be on their way out, so that a batch is written before its frames are needed.
+/*
+ * How many pages may be on their way out, so that a batch is written before its frames are needed.
  */
 static inline size_t
 tp_pool_ahead_pages(const tp_pool *pool)
