@@ -55,7 +55,8 @@ typedef struct tp_client_options {
     const char *password;
     const char *name; /* Shown by CLIENT LIST and beside this client's locks. */
 
-    /* For tps:// only; PEM.  The server's chain, and its host name or address, are always checked.
+    /*
+     * For tps:// only; PEM.  The server's chain, and its host name or address, are always checked.
      */
     const char *cafile;   /* Trust these authorities, and not the system's. */
     const char *certfile; /* The client's certificate, followed by its chain. */
@@ -144,7 +145,8 @@ tp_client_status tp_client_send(tp_client *client, size_t argc, const tp_client_
 tp_client_status tp_client_send_text(tp_client *client, const char *const *words,
                                      tp_client_error *err);
 
-/* Write the queue without waiting for replies.  TP_CLIENT_UNSENT if its last request was not sent.
+/*
+ * Write the queue without waiting for replies.  TP_CLIENT_UNSENT if its last request was not sent.
  */
 tp_client_status tp_client_flush(tp_client *client, tp_client_error *err);
 

@@ -33,7 +33,8 @@ tp_resp_word(const char *text)
     return (tp_resp_arg){text, strlen(text)};
 }
 
-/* Copy the first and last `width` bytes.  In the result, a byte's top bit shows a NUL or non-ASCII.
+/*
+ * Copy the first and last `width` bytes.  In the result, a byte's top bit shows a NUL or non-ASCII.
  */
 static inline uint64_t
 tp_resp_copy_ends(char *to, const char *from, size_t size, size_t width)

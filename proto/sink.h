@@ -29,7 +29,8 @@ typedef struct tp_sink tp_sink;
 typedef struct tp_sink_ops {
     /* A reply starts: mark the place. */
     void (*begin)(tp_sink *sink);
-    /* Forget all since the mark, open arrays too.  Another value, often an error, takes its place.
+    /*
+     * Forget all since the mark, open arrays too.  Another value, often an error, takes its place.
      */
     void (*rewind)(tp_sink *sink);
 

@@ -38,7 +38,8 @@ tp_face_caches(const tp_face *face)
     return face->tables.store.limit_bytes > 0 && face->depth > 0;
 }
 
-/* False if the cache has nothing to do with op.  Otherwise, unless it is a hit, call the next two.
+/*
+ * False if the cache has nothing to do with op.  Otherwise, unless it is a hit, call the next two.
  */
 bool tp_face_cache_look(tp_face *face, tp_face_op *op, tp_face_lookup *lookup_out);
 

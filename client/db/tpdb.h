@@ -90,7 +90,8 @@ typedef struct tpdb_recnoinfo {
     char *bfname;       /* NULL */
 } RECNOINFO;
 
-/* dbflags.  With neither there are no locks and no log, and a crash can lose the whole directory.
+/*
+ * dbflags.  With neither there are no locks and no log, and a crash can lose the whole directory.
  */
 #define DB_TP 0x01     /* Transactions, in this process. */
 #define DB_SHARED 0x02 /* Transactions, through the tpserver that runs on the directory. */

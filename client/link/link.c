@@ -155,7 +155,8 @@ send_remote(tp_link *link, size_t argc, const tp_resp_arg *argv, tp_sink *sink)
     tp_client_error error;
     tp_client_status rc = tpc_pipeline_queue(pipeline, argc, argv, &error);
     if (rc != TP_CLIENT_OK) {
-        /* Hang up even if only memory was short, or the server would commit without this request.
+        /*
+         * Hang up even if only memory was short, or the server would commit without this request.
          */
         if (rc == TP_CLIENT_INVALID) {
             pipeline->failure = error;

@@ -95,7 +95,8 @@ void tpctl_progress_enable(void);
 
 /* ---- output.c ---- */
 
-/* Write text with control characters and bad UTF-8 as \xNN, unless out is NULL.  Returns its width.
+/*
+ * Write text with control characters and bad UTF-8 as \xNN, unless out is NULL.  Returns its width.
  */
 size_t tpctl_escape(FILE *out, const char *text, size_t size);
 

@@ -116,7 +116,8 @@ typedef struct reader {
     char line[LINE_BYTES];
 } reader;
 
-/* The next line that is not empty, without its end, whichever system that is from; "" at the end.
+/*
+ * The next line that is not empty, without its end, whichever system that is from; "" at the end.
  */
 static const char *
 next_line(reader *in)

@@ -152,7 +152,8 @@ complete(const char *word, int start, int end)
 
 /* ---- History ---- */
 
-/* The path of the history's file, which now exists and is private, or NULL.  The caller frees it.
+/*
+ * The path of the history's file, which now exists and is private, or NULL.  The caller frees it.
  */
 static char *
 open_history(void)

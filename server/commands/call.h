@@ -217,7 +217,8 @@ typedef struct tp_option {
     tp_option_kind kind;
 } tp_option;
 
-/* Read the options from argv[first] on.  found[i] is option i's first value or its flag, or NULL.
+/*
+ * Read the options from argv[first] on.  found[i] is option i's first value or its flag, or NULL.
  */
 bool tp_arg_options(tp_call *call, size_t first, const tp_option *options, size_t count,
                     const tp_resp_arg **found);

@@ -101,7 +101,8 @@ run_script(tp_call *call)
 
     bool ok = tp_call_enclosed(call, run_hook);
 
-    /* The script may have caught the error that failed its transaction: the caller must still know.
+    /*
+     * The script may have caught the error that failed its transaction: the caller must still know.
      */
     tp_status failure = tp_txn_failure(call->txn);
     if (failure == TP_DEADLOCK && (ok || call->err->code != TP_DEADLOCK)) {

@@ -119,7 +119,8 @@ tp_value tp_value_fields(const tp_field *items, size_t count);
 /* "bytes", "text", "int", "double" or "fields". */
 const char *tp_type_name(tp_type type);
 
-/* Write a TP_INT or TP_DOUBLE as the shortest text that reads back the same.  Returns its length.
+/*
+ * Write a TP_INT or TP_DOUBLE as the shortest text that reads back the same.  Returns its length.
  */
 #define TP_NUMBER_TEXT_BYTES 32
 size_t tp_number_format(tp_value number, char text[TP_NUMBER_TEXT_BYTES]);
@@ -190,7 +191,8 @@ typedef struct tp_options {
     const tp_record_type *record_types; /* Must outlive the database. */
     size_t record_type_count;
 
-    /* Told of recovery, checkpoints, deadlocks, slow lock waits and faults.  Must not call libtp.
+    /*
+     * Told of recovery, checkpoints, deadlocks, slow lock waits and faults.  Must not call libtp.
      */
     void (*report)(void *context, tp_level level, const char *message);
     void *report_context;
@@ -416,7 +418,8 @@ tp_status tp_table_version(tp_txn *txn, const char *table, char version_out[TP_T
 tp_status tp_get(tp_txn *txn, const char *table, tp_value key, unsigned flags, tp_value *value_out,
                  tp_error *err);
 
-/* Replace or add.  With duplicates, add after the key's others.  Past a recno's end, TP_NOTFOUND.
+/*
+ * Replace or add.  With duplicates, add after the key's others.  Past a recno's end, TP_NOTFOUND.
  */
 tp_status tp_put(tp_txn *txn, const char *table, tp_value key, tp_value value, tp_error *err);
 
@@ -516,7 +519,8 @@ typedef struct tp_lock_info {
 typedef bool tp_lock_visitor(void *context, const tp_lock_info *lock);
 void tp_lock_list(tp_db *db, tp_lock_visitor *visit, void *context);
 
-/* Add a zeroed page, numbered from 1, to a raw table and write-lock it.  An abort leaves it zeroed.
+/*
+ * Add a zeroed page, numbered from 1, to a raw table and write-lock it.  An abort leaves it zeroed.
  */
 tp_status tp_buf_alloc(tp_txn *txn, const char *table, uint64_t *page_out, tp_error *err);
 

@@ -9,9 +9,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define WATCH_US                                                                                   \
-    10000 /* A shorter wait is not worth a write of its own, nor a look at the peer.               \
-           */
+/* A shorter wait is not worth a write of its own, nor a look at the peer. */
+#define WATCH_US 10000
 #define PARTING_US 1000000
 #define UNUSED_US 1000000
 

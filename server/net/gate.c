@@ -76,8 +76,7 @@ needs_flusher(const tp_gate *gate)
     return !gate->flushing && gate->failure.code == TP_OK && gate->wanted > tp_gate_level(gate->db);
 }
 
-/* Were all the clients served in one round, the loop would have nothing to do during their flush.
- */
+/* Were all clients served in one round, the loop would have nothing to do during their flush. */
 size_t
 tp_gate_round_size(const tp_gate *gate)
 {

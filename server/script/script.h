@@ -11,7 +11,8 @@
 #include "server/commands/session.h"
 #include "tp_host.h"
 
-/* The stack that a fiber needs to run a script, libtp's share included.  Little of it is touched.
+/*
+ * The stack that a fiber needs to run a script, libtp's share included.  Little of it is touched.
  */
 #define TP_SCRIPT_STACK_BYTES ((size_t)2 << 20)
 

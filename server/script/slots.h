@@ -27,7 +27,8 @@ uint64_t tp_script_now_us(void);
 tp_status tp_script_raise(tp_session *session, tp_status code, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* Raise the error for a script that ran out of time, or whose transaction was ended from outside.
+/*
+ * Raise the error for a script that ran out of time, or whose transaction was ended from outside.
  */
 tp_status tp_script_raise_overtime(tp_session *session, const tp_script_options *options);
 tp_status tp_script_raise_interrupted(tp_session *session, tp_status code);

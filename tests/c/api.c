@@ -233,7 +233,8 @@ a_position_reaches_one_duplicate(const char *dir)
     OK(tp_close(db, &err));
 }
 
-/* A record type that adds its one byte to the page's first: wrong if applied twice or not at all.
+/*
+ * A record type that adds its one byte to the page's first: wrong if applied twice or not at all.
  */
 static void
 add_redo(void *context, unsigned char *page, tp_bytes data)

@@ -401,7 +401,8 @@ what_was_synced_survives_a_crash(const char *dir)
     OK(db->close(db));
 }
 
-/* ---- A model: an array of records in order, and a cursor that is on one or just before one ----
+/*
+ * ---- A model: an array of records in order, and a cursor that is on one or just before one ----
  */
 
 enum {
@@ -586,7 +587,8 @@ random_recno_call(model *m, record *fresh)
     }
 }
 
-/* Batches of calls run alone, in a transaction, or in one that aborts; then the file is reopened.
+/*
+ * Batches of calls run alone, in a transaction, or in one that aborts; then the file is reopened.
  */
 static void
 run_model(const char *dir, DBTYPE type, const void *info)

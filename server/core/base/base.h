@@ -13,8 +13,7 @@
 
 #define TP_PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 #define TP_APART __attribute__((noinline))
-#define TP_SELDOM                                                                                  \
-    __attribute__((cold, noinline)) /* Keeps a function off its callers' usual path. */
+#define TP_SELDOM __attribute__((cold, noinline)) /* Off its callers' usual path. */
 #define TP_CACHE_LINE_BYTES 64
 #define TP_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define TP_CONTAINER(pointer, type, member)                                                        \
@@ -128,7 +127,8 @@ tp_bytes_packed(tp_bytes bytes)
     return (uint64_t)be32toh(first) << 32 | be32toh(last);
 }
 
-/* The first four bytes, padded with zeros, as a number.  Where heads differ, they give the order.
+/*
+ * The first four bytes, padded with zeros, as a number.  Where heads differ, they give the order.
  */
 static inline uint32_t
 tp_bytes_head(tp_bytes bytes)

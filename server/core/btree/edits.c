@@ -148,7 +148,8 @@ edit_fits(const uint8_t *page, const cell_edit *edit)
                           tp_bytes_after(edit->key, tp_node_prefix(page).size));
 }
 
-/* The node's head, and the slots from this one to the last, which move when a cell comes or goes.
+/*
+ * The node's head, and the slots from this one to the last, which move when a cell comes or goes.
  */
 static void
 touch_slots(tp_page *page, size_t slot)

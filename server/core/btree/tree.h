@@ -54,7 +54,8 @@ tp_status tp_tree_split(tp_work *work, const tp_path *path, tp_bytes key, tp_err
 
 /* ---- Whole operations ---- */
 
-/* A large value's reference, kept when its cell is replaced or deleted.  Empty if there was none.
+/*
+ * A large value's reference, kept when its cell is replaced or deleted.  Empty if there was none.
  */
 typedef struct tp_reference {
     uint8_t bytes[TREE_SMALL_VALUE_BYTES];

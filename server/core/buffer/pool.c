@@ -45,8 +45,8 @@ slab_bytes(size_t frame_count)
 
 /*
  * Most pages of a large pool are in no cache of the processor.  Ask at once for the parts that
- * every user reads first, and without waiting for the frame to say where they are.  GCC
- * would drop a call that does nothing else.
+ * every user reads first, and without waiting for the frame to say where they are.  Always
+ * inlined, since GCC drops a call that only prefetches.
  */
 static inline __attribute__((always_inline)) void
 prefetch_block(const frame *item)

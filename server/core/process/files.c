@@ -65,7 +65,8 @@ typedef struct file_call {
 static int
 write_zeros(int fd, uint64_t size, uint64_t offset)
 {
-    /* A page at a time: the kernel caches a larger write as one unit, and dirties all of it anew.
+    /*
+     * A page at a time: the kernel caches a larger write as one unit, and dirties all of it anew.
      */
     static const uint8_t zeros[4096];
     int failure = 0;

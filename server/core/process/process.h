@@ -67,7 +67,8 @@ tp_status tp_process_spawn(tp_process *process, void (*task)(void *), void *argu
                            tp_error *err);
 void tp_process_join(tp_process *process);
 
-/* A background task that works whenever it is wanted, and after each idle period.  Zero it first.
+/*
+ * A background task that works whenever it is wanted, and after each idle period.  Zero it first.
  */
 typedef struct tp_chore {
     tp_process *process;

@@ -30,7 +30,8 @@ typedef struct tp_log_type {
     /* By page.  False if the arguments do not fit the page, which only damage can cause. */
     bool (*redo)(const tp_txns *txns, tp_page *page, tp_bytes args);
 
-    /* By key where records move.  Applies exactly one entry of txn's.  NULL if it is never undone.
+    /*
+     * By key where records move.  Applies exactly one entry of txn's.  NULL if it is never undone.
      */
     tp_status (*undo)(tp_txn *txn, tp_space *space, const tp_edit *edit, tp_error *err);
 
@@ -263,7 +264,8 @@ tp_status tp_work_page(tp_work *work, uint32_t number, tp_page_kind kind, tp_pag
 tp_status tp_work_meta(tp_work *work, tp_meta *meta_out, tp_error *err);
 tp_status tp_work_has_page(tp_work *work, uint64_t number, bool *has_out, tp_error *err);
 
-/* Write an edit's arguments, at most TP_WORK_ARGS_BYTES_MAX in all, then stage it with their end.
+/*
+ * Write an edit's arguments, at most TP_WORK_ARGS_BYTES_MAX in all, then stage it with their end.
  */
 #define TP_WORK_ARGS_BYTES_MAX (TP_LOG_RECORD_BYTES_MAX - TP_ENTRY_HEAD_BYTES_MAX)
 uint8_t *tp_work_args(tp_work *work);

@@ -44,7 +44,8 @@ void specimen_make(specimen *made, bool crashed);
  */
 void specimen_try(specimen *damaged);
 
-/* An input is a series of these.  What is edited, and how its checksum is mended, is the fuzzer's.
+/*
+ * An input is a series of these.  What is edited, and how its checksum is mended, is the fuzzer's.
  */
 typedef struct specimen_edit {
     uint8_t target[2]; /* Which page or record. */

@@ -27,7 +27,8 @@ void content_write(content *file, size_t offset, tp_bytes bytes);
 void content_resize(content *file, size_t size);
 void content_sync(content *file);
 
-/* As Linux does: some changes never reach the disk, yet all stay in the cache and count as clean.
+/*
+ * As Linux does: some changes never reach the disk, yet all stay in the cache and count as clean.
  */
 void content_fail_sync(content *file);
 
