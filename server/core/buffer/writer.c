@@ -196,7 +196,7 @@ tp_pool_flush(tp_pool *pool, tp_error *err)
 
     /* Slabs are added at the front and never freed, so this walk survives the waits. */
     slab *current = pool->slabs;
-    size_t next = 0;
+    size_t next = 0, unsynced_pages = 0;
     tp_status rc = TP_OK;
     while (rc == TP_OK && current != NULL) {
         batch work;
@@ -213,8 +213,11 @@ tp_pool_flush(tp_pool *pool, tp_error *err)
         tp_turn_give(process, &pool->write_turn);
 
         /* Commits wait at the disk behind a sync, so none may have the whole pool to write. */
-        if (rc == TP_OK && work.count == pool->batch_max)
+        unsynced_pages += work.count;
+        if (rc == TP_OK && unsynced_pages >= BATCH_PAGES_MAX) {
+            unsynced_pages = 0;
             rc = tp_pool_sync_files(pool, err);
+        }
     }
     return rc == TP_OK ? tp_pool_sync_files(pool, err) : rc;
 }
