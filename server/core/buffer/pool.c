@@ -37,6 +37,12 @@ tp_frame_enqueue(frame *item, frame_queue *queue)
 
 /* ---- Frames ---- */
 
+static inline slab *
+slab_of(frame *item)
+{
+    return (void *)((char *)item - (uintptr_t)item % TP_OS_MAP_ALIGNMENT);
+}
+
 static size_t
 slab_bytes(size_t frame_count)
 {
@@ -49,9 +55,9 @@ slab_bytes(size_t frame_count)
  * inlined, since GCC drops a call that only prefetches.
  */
 static inline __attribute__((always_inline)) void
-prefetch_block(const frame *item)
+prefetch_block(frame *item)
 {
-    const slab *home = (const void *)((const char *)item - (uintptr_t)item % TP_OS_MAP_ALIGNMENT);
+    const slab *home = slab_of(item);
     const uint8_t *block = home->blocks[item - home->frames];
     __builtin_prefetch(block + TP_PAGE_KIND_AT);
 #pragma GCC unroll 16
@@ -519,7 +525,8 @@ tp_pool_resize(tp_pool *pool, size_t bytes, tp_error *err)
     while (rc == TP_OK && pool->frame_count > pool->capacity) {
         if (pool->unused.count > 0 || evict(pool)) {
             frame *item = oldest_in(&pool->unused);
-            tp_os_discard(item->page.bytes, TP_BLOCK_BYTES);
+            slab *home = slab_of(item);
+            tp_os_discard(home, slab_bytes(home->count), item->page.bytes, TP_BLOCK_BYTES);
             tp_frame_enqueue(item, &pool->retired);
             pool->frame_count--;
             tp_process_pace(pool->dir->process, &steps);

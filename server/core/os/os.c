@@ -322,10 +322,13 @@ tp_os_unmap(void *memory, size_t size)
 }
 
 void
-tp_os_discard(void *memory, size_t size)
+tp_os_discard(void *area, size_t area_size, void *part, size_t size)
 {
+    /* Or the kernel would make the area's huge pages whole again. */
+    (void)madvise(area, area_size, MADV_NOHUGEPAGE);
+
     /* Where the system's pages are larger than ours, madvise() would also wipe the neighbours. */
     long page_size = sysconf(_SC_PAGESIZE);
     if (page_size > 0 && size % (size_t)page_size == 0)
-        (void)madvise(memory, size, MADV_DONTNEED);
+        (void)madvise(part, size, MADV_DONTNEED);
 }

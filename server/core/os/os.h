@@ -78,6 +78,6 @@ void *tp_os_map(size_t size);
 void tp_os_unmap(void *memory, size_t size);
 
 /* Advice: the content of this part of a mapped area is no longer needed. */
-void tp_os_discard(void *memory, size_t size);
+void tp_os_discard(void *area, size_t area_size, void *part, size_t size);
 
 #endif

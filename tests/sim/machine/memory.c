@@ -89,9 +89,12 @@ tp_os_unmap(void *memory, size_t size)
 }
 
 void
-tp_os_discard(void *memory, size_t size)
+tp_os_discard(void *area, size_t area_size, void *part, size_t size)
 {
-    memset(memory, 0xa5, size);
+    require(((block *)area - 1)->size == area_size && part >= area &&
+                (char *)part + size <= (char *)area + area_size,
+            "discarded something outside its area");
+    memset(part, 0xa5, size);
 }
 
 size_t
