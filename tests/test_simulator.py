@@ -26,7 +26,7 @@ def test_torn_pages_are_mended_while_the_double_write_ring_runs_round():
 def share_a_disk(*, committers, think_us, sync_us):
     """The counts as shipped, and with no flush ever put off."""
     return [
-        simulate(committers, think_us, sync_us, delay_us, program="group_commit")
+        simulate(committers, think_us, sync_us, delay_us, 0, program="group_commit")
         for delay_us in (1000, 0)
     ]
 
@@ -48,6 +48,12 @@ def test_a_lone_committer_is_never_put_off():
 def test_waiting_for_committers_is_given_up_where_it_would_not_pay(think_us, sync_us):
     shipped, eager = share_a_disk(committers=16, think_us=think_us, sync_us=sync_us)
     assert shipped["mean_wait_us"] < 1.03 * eager["mean_wait_us"]
+
+
+@pytest.mark.parametrize("committers", [3, 4])
+def test_no_committer_is_forgotten_when_another_flush_ends_its_wait(committers):
+    counts = simulate(committers, 5000, 10_000, 100_000, 1, program="group_commit")
+    assert counts["longest_wait_us"] < 50_000
 
 
 def test_a_run_is_a_function_of_its_seed():

@@ -17,10 +17,11 @@ tp_gathering_arrive(tp_gathering *self)
 }
 
 void
-tp_gathering_flush_begins(tp_gathering *self)
+tp_gathering_flush_begins(tp_gathering *self, bool whole_log)
 {
-    self->aboard = self->arrived;
-    self->arrived = self->expected = 0;
+    self->aboard = whole_log ? self->arrived : 0;
+    self->arrived -= self->aboard;
+    self->expected = 0;
 }
 
 void

@@ -25,7 +25,8 @@ typedef struct tp_gathering {
 /* Count a commit.  True if it was the last one expected. */
 bool tp_gathering_arrive(tp_gathering *self);
 
-void tp_gathering_flush_begins(tp_gathering *self);
+/* A flush that leaves some of the log behind is taken to serve nobody. */
+void tp_gathering_flush_begins(tp_gathering *self, bool whole_log);
 void tp_gathering_flush_ends(tp_gathering *self, uint64_t took_us, uint64_t now_us);
 
 /* Between flushes: until when the next should be put off, or 0 if it should start now. */

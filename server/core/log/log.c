@@ -211,6 +211,7 @@ typedef struct flush_wish {
     void *caller;
     tp_lsn upto;
     bool sync;
+    uint64_t patience_us;
 } flush_wish;
 
 static bool
@@ -231,26 +232,36 @@ plan_flush(const tp_log *log, const flush_wish *wish, bool *write_out, bool *syn
 }
 
 static void
-wake_wisher(tp_log *log, flush_wish *wish)
+leave_waiters(tp_log *log, flush_wish *wish)
 {
     tp_list_remove(&wish->link);
+    if (log->timekeeper == wish)
+        log->timekeeper = NULL;
+}
+
+static void
+wake_wisher(tp_log *log, flush_wish *wish)
+{
+    leave_waiters(log, wish);
     tp_process_wake(log->dir->process, wish->caller);
 }
 
-/* Wake one that can start the next flush, and first, so that the disk idles least. */
+/* Wake one that can start the next flush, and if possible one that will not put it off. */
 static void
 wake_leader(tp_log *log)
 {
+    flush_wish *leader = NULL;
     for (tp_link *link = log->flush_waiters.next; link != &log->flush_waiters; link = link->next) {
         flush_wish *wish = TP_CONTAINER(link, flush_wish, link);
-        if (!wish_met(log, wish) && plan_flush(log, wish, &(bool){false}, &(bool){false})) {
-            wake_wisher(log, wish);
-            return;
-        }
+        if ((leader == NULL || wish->patience_us < leader->patience_us) && !wish_met(log, wish) &&
+            plan_flush(log, wish, &(bool){false}, &(bool){false}))
+            leader = wish;
     }
+    if (leader != NULL)
+        wake_wisher(log, leader);
 }
 
-/* The others sleep on through the next flush. */
+/* The leader first, so that the disk idles least.  Those not yet served sleep on. */
 static void
 wake_flush_waiters(tp_log *log)
 {
@@ -277,7 +288,7 @@ run_flush(tp_log *log, bool write, bool sync)
                  .upto = upto};
 
     if (sync)
-        tp_gathering_flush_begins(&log->gathering);
+        tp_gathering_flush_begins(&log->gathering, upto == log->end);
     log->writing |= write;
     log->syncing |= sync;
     wake_leader(log); /* A write may overlap a sync. */
@@ -308,12 +319,10 @@ await_flush(tp_log *log, flush_wish *wish, uint64_t put_off_until_us)
     bool keeps_time = put_off_until_us != 0 && log->timekeeper == NULL;
     wish->caller = tp_process_self(log->dir->process);
     if (keeps_time)
-        log->timekeeper = wish->caller;
+        log->timekeeper = wish;
     tp_list_insert(&log->flush_waiters, &wish->link);
     tp_process_sleep(log->dir->process, keeps_time ? put_off_until_us : TP_NEVER);
-    tp_list_remove(&wish->link);
-    if (keeps_time)
-        log->timekeeper = NULL;
+    leave_waiters(log, wish);
 }
 
 static tp_status
@@ -321,7 +330,7 @@ flush_until(tp_log *log, tp_lsn upto, bool sync, uint64_t patience_us, tp_error 
 {
     assert(upto <= log->end);
     tp_process *process = log->dir->process;
-    flush_wish wish = {.upto = upto, .sync = sync};
+    flush_wish wish = {.upto = upto, .sync = sync, .patience_us = patience_us};
     tp_status rc = TP_OK;
     while (!wish_met(log, &wish) && (rc = tp_process_stopped(process, err)) == TP_OK) {
         bool will_write, will_sync;
@@ -356,7 +365,7 @@ void
 tp_log_note_commit(tp_log *log)
 {
     if (tp_gathering_arrive(&log->gathering) && log->timekeeper != NULL)
-        tp_process_wake(log->dir->process, log->timekeeper);
+        wake_wisher(log, log->timekeeper);
 }
 
 tp_status

@@ -52,8 +52,8 @@ struct tp_log {
     bool writing, syncing;
     tp_link flush_waiters;
     tp_gathering gathering;
-    void *timekeeper; /* The one waiter that will wake when the gathering's time is up, or NULL. */
-    int fds[OPEN_SEGMENTS_MAX]; /* By segment number, for those not yet durable; or -1. */
+    struct flush_wish *timekeeper; /* A waiter that sleeps until the gathering's end, or NULL. */
+    int fds[OPEN_SEGMENTS_MAX];    /* By segment number, for those not yet durable; or -1. */
     uint64_t writes, flushes;
 
     uint64_t first_segment, last_segment;
