@@ -125,7 +125,7 @@ struct tp_pool {
 };
 
 enum {
-    BATCH_PAGES_MAX = 256,
+    BATCH_PAGES_MAX = 512, /* A batch costs two syncs, whatever its size. */
     OPEN_FILES_MAX = 128
 };
 

@@ -11,6 +11,11 @@
 #include "buffer/doublewrite.h"
 #include "os/os.h"
 
+/* Commits wait at the disk behind a sync, so tp_pool_flush() syncs after this many pages. */
+enum {
+    FLUSH_STEP_PAGES = 256
+};
+
 typedef struct batch_page {
     frame *frame;
     tp_datafile *file;
@@ -34,13 +39,14 @@ typedef struct batch {
 
 /* Takes the write turn. */
 static void
-batch_begin(batch *work, tp_pool *pool)
+batch_begin(batch *work, tp_pool *pool, size_t pages_max)
 {
     work->pool = pool;
     work->count = work->next = 0;
     work->bundle_end = NULL;
     tp_turn_take(pool->dir->process, &pool->write_turn);
-    work->room = (uint32_t)tp_min(tp_pool_batch_pages(pool), tp_max(pool->dirty_count, 1));
+    pages_max = tp_min(pages_max, tp_pool_batch_pages(pool));
+    work->room = (uint32_t)tp_min(pages_max, tp_max(pool->dirty_count, 1));
     if (pool->log != NULL)
         work->room = tp_doublewrite_batch_room(pool, work->room);
 }
@@ -174,7 +180,7 @@ tp_pool_clean(tp_pool *pool, bool ahead, tp_error *err)
 {
     batch work;
     tp_status rc = TP_OK;
-    batch_begin(&work, pool);
+    batch_begin(&work, pool, BATCH_PAGES_MAX);
 
     /* If we had to wait for the turn, its last holder may have done what we came for. */
     if (pool->written.count == 0 || (ahead && pool->to_write.count >= work.room)) {
@@ -200,7 +206,7 @@ tp_pool_flush(tp_pool *pool, tp_error *err)
     tp_status rc = TP_OK;
     while (rc == TP_OK && current != NULL) {
         batch work;
-        batch_begin(&work, pool);
+        batch_begin(&work, pool, FLUSH_STEP_PAGES);
         while (current != NULL && !batch_full(&work)) {
             if (current->frames[next].dirty)
                 batch_add(&work, &current->frames[next]);
@@ -212,9 +218,8 @@ tp_pool_flush(tp_pool *pool, tp_error *err)
         rc = batch_write(&work, err);
         tp_turn_give(process, &pool->write_turn);
 
-        /* Commits wait at the disk behind a sync, so none may have the whole pool to write. */
         unsynced_pages += work.count;
-        if (rc == TP_OK && unsynced_pages >= BATCH_PAGES_MAX) {
+        if (rc == TP_OK && unsynced_pages >= FLUSH_STEP_PAGES) {
             unsynced_pages = 0;
             rc = tp_pool_sync_files(pool, err);
         }
