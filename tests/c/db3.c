@@ -401,9 +401,7 @@ what_was_synced_survives_a_crash(const char *dir)
     OK(db->close(db));
 }
 
-/*
- * ---- A model: an array of records in order, and a cursor that is on one or just before one ----
- */
+/* ---- A model: records in order, and a cursor that is on one or just before one ---- */
 
 enum {
     MODEL_MAX = 400

@@ -109,7 +109,7 @@ compare_last_steps(const void *a, const void *b)
 {
     uint64_t left = history.deeds[*(const size_t *)a].last_step_at;
     uint64_t right = history.deeds[*(const size_t *)b].last_step_at;
-    return (left > right) - (left < right);
+    return tp_order(left, right);
 }
 
 /*

@@ -144,6 +144,13 @@ tp_bytes_head(tp_bytes bytes)
     return head;
 }
 
+/* Negative, zero or positive, as qsort() wants. */
+static inline int
+tp_order(uint64_t a, uint64_t b)
+{
+    return (a > b) - (a < b);
+}
+
 /* memcmp order, with a prefix before its extensions. */
 static inline int
 tp_bytes_compare(tp_bytes a, tp_bytes b)
@@ -155,9 +162,9 @@ tp_bytes_compare(tp_bytes a, tp_bytes b)
     } else {
         uint64_t x = tp_bytes_packed((tp_bytes){a.data, shared});
         uint64_t y = tp_bytes_packed((tp_bytes){b.data, shared});
-        order = (x > y) - (x < y);
+        order = tp_order(x, y);
     }
-    return order != 0 ? order : (a.size > b.size) - (a.size < b.size);
+    return order != 0 ? order : tp_order(a.size, b.size);
 }
 
 static inline bool
@@ -181,13 +188,6 @@ static inline uint64_t
 tp_max(uint64_t a, uint64_t b)
 {
     return a > b ? a : b;
-}
-
-/* Negative, zero or positive, as qsort() wants. */
-static inline int
-tp_order(uint64_t a, uint64_t b)
-{
-    return (a > b) - (a < b);
 }
 
 /* CRC32C, in hardware where there is some.  Pass an earlier result, or a seed, as crc. */

@@ -328,7 +328,6 @@ tp_os_discard(void *area, size_t area_size, void *part, size_t size)
     (void)madvise(area, area_size, MADV_NOHUGEPAGE);
 
     /* Where the system's pages are larger than ours, madvise() would also wipe the neighbours. */
-    long page_size = sysconf(_SC_PAGESIZE);
-    if (page_size > 0 && size % (size_t)page_size == 0)
+    if (size % (size_t)getpagesize() == 0)
         (void)madvise(part, size, MADV_DONTNEED);
 }
